@@ -15,11 +15,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evalkit.gating.blaming.culprits import call_limit
-from evalkit.gating.blaming.search import Version, search
+from evalkit.analysis.blame import Version, call_limit, search
+from evalkit.gating.design import Design
 from evalkit.gating.simulation import draw, play
-from evalkit.gating.terms import Terms
-from evalkit.stats.rates import Floats
+from evalkit.stats.repeats import Floats
 
 EDITS = 8
 # Cases, samples, and the Beta distribution of the cases' pass rates.
@@ -68,7 +67,7 @@ def trial(suite: str, change: Change, seed: int) -> tuple[str, float, float]:
         return change.rates(rates, lots, [edit not in reverted for edit in guilty])
 
     chances = np.array([rates, rates_of(frozenset())])[:, :, None]
-    gated = play(Terms(cases, samples), draw(chances, samples, rng), chances, rng)
+    gated = play(Design(cases, samples), draw(chances, samples, rng), chances, rng)
     counts = gated.outcome.evidence.planned
     drops = np.subtract(*counts.rates[:, :, 0]) * counts.taken.all(axis=0)
     worse, calls = np.flatnonzero(drops > 0), 0

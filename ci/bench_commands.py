@@ -27,7 +27,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from simulated_runs import simulated_cases
 
 from evalkit import History, Report, Run, Suite, calibrate, compare, curate, import_labels, prove, score_outputs
-from evalkit.changes.records import Arm, Record, keep
+from evalkit.changes.history import Arm, Record, keep
 from evalkit.data.cases import load_cases
 from evalkit.report import plots
 

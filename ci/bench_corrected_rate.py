@@ -11,8 +11,7 @@ from itertools import product
 
 import numpy as np
 
-from evalkit.stats.correction import correct
-from evalkit.stats.kappa import Agreement
+from evalkit.stats.agreement import Agreement, correct
 
 LABELS, JUDGED, RATES = (50, 100, 200), (50, 200, 1000), (0.5, 0.8, 0.95)
 JUDGES = ((0.85, 0.85), (0.95, 0.7), (0.98, 0.95))

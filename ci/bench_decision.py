@@ -33,8 +33,7 @@ from decision.worlds import (
 )
 
 from evalkit.data.cases import Case
-from evalkit.data.results import Origin
-from evalkit.data.samples import Sample, Score, Standing
+from evalkit.data.results import CheckInfo, Origin, Sample, Score
 from evalkit.engine.runs import Run
 from evalkit.engine.settings import Settings
 from evalkit.gating.conclusion import decide
@@ -208,7 +207,7 @@ def table_of(cells: Sequence[Cell], runs: int) -> str:
 
 def seconds_to_decide(cases: int) -> float:
     """The CPU time of `decide` on one sample per case and arm, with two checks and four segments."""
-    rng, checks = np.random.default_rng(0), {"equals": Standing("equals"), "contains": Standing("contains")}
+    rng, checks = np.random.default_rng(0), {"equals": CheckInfo("equals"), "contains": CheckInfo("contains")}
     by_id = {str(number): Case({"id": str(number), "topic": str(number % 4)}) for number in range(cases)}
     runs = []
     for arm in ("baseline", "candidate"):

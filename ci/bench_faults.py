@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from evalkit import Output, Suite, gate
-from evalkit.cli.app import Exit, guarded
+from evalkit.cli.main import Exit, guarded
 from evalkit.targets.faults import status_fault
 from evalkit.targets.function import FunctionTarget
 

@@ -18,10 +18,8 @@ from typing import Any
 
 from evalkit import Case, Output, Run, Score
 from evalkit.data.journal import append_records
-from evalkit.data.results import Origin
-from evalkit.data.samples import Sample, Standing
-from evalkit.gating.decision import Decision
-from evalkit.gating.terms import Verdict
+from evalkit.data.results import CheckInfo, Origin, Sample
+from evalkit.gating.decision import Decision, Verdict
 from evalkit.lab import Label, Review
 from evalkit.lab.entries import run_entries
 
@@ -38,7 +36,7 @@ def made_up_run(cases: int, samples: int, arm: str = "candidate") -> Run:
     for n in range(cases * samples):
         passed, output = bool(n % (7 if arm == "candidate" else 11)), Output(f"Order {n} is on its way. " * 12 + arm)
         taken.append(Sample(arm, str(n // samples), n % samples, output, passed, {"right": Score.of(passed, "Wrong.")}))
-    return Run(taken, table, Origin("orders", arm, checks={"right": Standing("equals")}))
+    return Run(taken, table, Origin("orders", arm, checks={"right": CheckInfo("equals")}))
 
 
 SOURCES: dict[str, Callable[[], Any]] = {

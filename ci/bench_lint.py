@@ -14,8 +14,8 @@ from itertools import accumulate
 from pathlib import Path
 
 from evalkit.curate import lint
-from evalkit.curate.similar import repeats
-from evalkit.data.overlap import words
+from evalkit.curate.caseset import repeats
+from evalkit.data.values import words
 
 LIMIT = 30
 PLANTED = 500

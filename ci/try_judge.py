@@ -12,12 +12,12 @@ import random
 import tempfile
 from pathlib import Path
 
-from evalkit.checks.rubrics import Correctness
 from evalkit.cli.calibrate import calibration_text
 from evalkit.data.tables import read_table
-from evalkit.engine.calibrating import calibrate
-from evalkit.engine.importing import import_labels
 from evalkit.engine.suite import Suite
+from evalkit.judges.improvement import calibrate
+from evalkit.judges.rubrics import Correctness
+from evalkit.judges.sheets import import_labels
 
 
 def main() -> None:

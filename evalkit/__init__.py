@@ -12,55 +12,55 @@ if TYPE_CHECKING:
     from evalkit.data.cases import Case as Case
     from evalkit.data.errors import InputError as InputError
     from evalkit.data.outputs import Output as Output
-    from evalkit.data.samples import Score as Score
-    from evalkit.engine.calibrating import calibrate as calibrate
-    from evalkit.engine.exporting import export_labels as export_labels
-    from evalkit.engine.importing import import_labels as import_labels
-    from evalkit.engine.improving import improve as improve
+    from evalkit.data.results import Score as Score
+    from evalkit.judges.improvement import calibrate as calibrate
+    from evalkit.judges.sheets import export_labels as export_labels
+    from evalkit.judges.sheets import import_labels as import_labels
+    from evalkit.judges.improvement import improve as improve
     from evalkit.engine.runner import run as run
     from evalkit.engine.runs import Run as Run
-    from evalkit.engine.scoring import score_outputs as score_outputs
+    from evalkit.engine.rescoring import score_outputs as score_outputs
     from evalkit.engine.suite import Suite as Suite
-    from evalkit.gating.blaming.culprits import Blame as Blame
-    from evalkit.gating.blaming.culprits import blame as blame
-    from evalkit.gating.comparing import compare as compare
+    from evalkit.analysis.blame import Blame as Blame
+    from evalkit.analysis.blame import blame as blame
+    from evalkit.gating.compare import compare as compare
     from evalkit.gating.decision import Decision as Decision
-    from evalkit.gating.live import gate as gate
-    from evalkit.gating.proving.findings import Proof as Proof
-    from evalkit.gating.proving.proof import prove as prove
-    from evalkit.report.leads import find_slices as find_slices
+    from evalkit.gating.gate import gate as gate
+    from evalkit.analysis.prove import Proof as Proof
+    from evalkit.analysis.prove import prove as prove
+    from evalkit.analysis.slices import find_slices as find_slices
     from evalkit.report.page import Report as Report
     from evalkit.report.timeline import History as History
-    from evalkit.stats.correction import corrected_rate as corrected_rate
-    from evalkit.stats.kappa import agreement as agreement
+    from evalkit.stats.agreement import corrected_rate as corrected_rate
+    from evalkit.stats.agreement import agreement as agreement
 
 _HOMES = {
-    "Blame": "gating.blaming.culprits",
+    "Blame": "analysis.blame",
     "Case": "data.cases",
     "Decision": "gating.decision",
     "History": "report.timeline",
     "InputError": "data.errors",
     "Output": "data.outputs",
-    "Proof": "gating.proving.findings",
+    "Proof": "analysis.prove",
     "Report": "report.page",
     "Run": "engine.runs",
-    "Score": "data.samples",
+    "Score": "data.results",
     "Suite": "engine.suite",
-    "agreement": "stats.kappa",
-    "blame": "gating.blaming.culprits",
-    "calibrate": "engine.calibrating",
+    "agreement": "stats.agreement",
+    "blame": "analysis.blame",
+    "calibrate": "judges.improvement",
     "check": "checks.custom",
-    "compare": "gating.comparing",
-    "corrected_rate": "stats.correction",
-    "export_labels": "engine.exporting",
-    "find_slices": "report.leads",
-    "gate": "gating.live",
+    "compare": "gating.compare",
+    "corrected_rate": "stats.agreement",
+    "export_labels": "judges.sheets",
+    "find_slices": "analysis.slices",
+    "gate": "gating.gate",
     "gate_change": "changes.pipeline",
-    "import_labels": "engine.importing",
-    "improve": "engine.improving",
-    "prove": "gating.proving.proof",
+    "import_labels": "judges.sheets",
+    "improve": "judges.improvement",
+    "prove": "analysis.prove",
     "run": "engine.runner",
-    "score_outputs": "engine.scoring",
+    "score_outputs": "engine.rescoring",
 }
 __all__ = list(_HOMES)
 

@@ -2,19 +2,18 @@
 
 import numpy as np
 
+from evalkit.analysis.slices import find_slices
 from evalkit.data.cases import Case
 from evalkit.data.outputs import Output
-from evalkit.data.results import Origin
-from evalkit.data.samples import Sample, Score, Standing, outcome
+from evalkit.data.results import CheckInfo, Origin, Sample, Score, outcome
 from evalkit.engine.runs import Run
 from evalkit.engine.settings import Settings
 from evalkit.gating.conclusion import decide
 from evalkit.gating.decision import Decision
-from evalkit.report.leads import find_slices
 
 WORDS = np.array([a + b + c for a in "bdfgklmnprst" for b in ("an", "el", "or", "ui") for c in "dgkmnprstz"])
 ZIPF = (weights := 1 / np.arange(1, len(WORDS) + 1)) / weights.sum()
-CHECKS = {"right": Standing("equals")}
+CHECKS = {"right": CheckInfo("equals")}
 
 
 def simulated_cases(count, random):

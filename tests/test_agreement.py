@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evalkit import InputError, agreement, corrected_rate
-from evalkit.data.samples import Confusion
-from evalkit.stats.bias import length_bias, position_bias
-from evalkit.stats.correction import correct
+from evalkit.data.results import Confusion
+from evalkit.judges.diagnostics import length_bias, position_bias
+from evalkit.stats.agreement import correct
 
 
 def test_nq301(data):

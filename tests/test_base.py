@@ -13,10 +13,10 @@ from evalkit import InputError, Suite, run
 from evalkit.changes.base import Base, Proposal, base_target, installed_copies
 from evalkit.changes.discovery import deleted_suites, find_suites
 from evalkit.changes.git import Repository, base_commit, checked_out
+from evalkit.changes.history import read_records
 from evalkit.changes.overrides import add_override, version_of
 from evalkit.changes.pipeline import gate_change
-from evalkit.changes.records import read_records
-from evalkit.changes.strictness import Demands, stricter, weakenings
+from evalkit.changes.policy import Policy, policy_diff, stricter
 from evalkit.changes.workflows import CI_FILES
 from evalkit.cli.gate import gate_command
 from evalkit.data.quarantine import add_to_quarantine
@@ -316,9 +316,9 @@ def test_the_bases_samples_segments_and_tiers_decide():
     tiers = {"regression": {"skip_tags": "a", "samples": 2}, "own": {"tags": "b"}, "smoke": {"cases": 50}}
     new = Suite(cases=cases, checks=["equals"], samples=1, tiers=tiers)
     for name, samples in (("regression", 6), ("own", 9), ("smoke", 1)):
-        deciding = stricter(new, Demands.of(old)).for_tier(name)
+        deciding = stricter(new, Policy.of(old)).for_tier(name)
         assert (len(deciding.cases), deciding.samples, deciding.segments) == (10, samples, ["half"])
-    assert weakenings(Demands.of(old), Demands.of(new)) == [
+    assert policy_diff(Policy.of(old), Policy.of(new)) == [
         "The number of samples went from 6 to 1. The stricter 6 decides here.",
         "The segments of `half` were removed. The base's list decides here.",
         "The tier `regression` was loosened in `skip_tags`, `samples`. The stricter decides here.",
@@ -327,12 +327,12 @@ def test_the_bases_samples_segments_and_tiers_decide():
 
 
 def test_labels_that_make_a_judge_look_better_are_named():
-    demands = Demands.of(Suite(cases=[{"expected": 1}], checks=["equals"]))
+    demands = Policy.of(Suite(cases=[{"expected": 1}], checks=["equals"]))
     old, new = (
         demands.model_copy(update={"checks": {"equals": replace(demands.checks["equals"], confusion=confusion)}})
         for confusion in ((22, 3, 3, 22), (25, 0, 0, 25))
     )
-    [line] = weakenings(old, new)
+    [line] = policy_diff(old, new)
     assert "allowance for its errors" in line
 
 

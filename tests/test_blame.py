@@ -11,11 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evalkit import Suite
-from evalkit.gating.blaming.culprits import blame
-from evalkit.gating.blaming.parts import Difference
-from evalkit.gating.live import gate
+from evalkit.analysis.blame import blame
+from evalkit.analysis.parts import Difference
+from evalkit.gating.gate import gate
 from evalkit.targets.model import ModelTarget
-from evalkit.targets.paragraphs import joined, paragraphs
+from evalkit.targets.prompts import joined, paragraphs
 from evalkit.targets.simulated import RawReply
 
 PIECES = ["Be kind.", "Be very kind.", "No emoji.", "```\na\n\nb\n```", "{% if x %}\ny\n\n{% endif %}", "1. a\n2. b"]

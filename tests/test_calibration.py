@@ -6,16 +6,15 @@ from pathlib import Path
 import pytest
 
 from evalkit import InputError, Suite, calibrate, run
-from evalkit.checks.calibration import Need
 from evalkit.data.errors import RunStopped
-from evalkit.data.labels import Draw, Item, Label
 from evalkit.data.outputs import Output, structure
-from evalkit.data.samples import Confusion
+from evalkit.data.results import Confusion
 from evalkit.data.tables import read_table
-from evalkit.engine.exporting import export_labels
-from evalkit.engine.importing import import_labels
-from evalkit.engine.improving import improve
-from evalkit.gating.live import gate
+from evalkit.gating.gate import gate
+from evalkit.judges.calibration import Need
+from evalkit.judges.improvement import improve
+from evalkit.judges.labels import Draw, HumanLabel, Item
+from evalkit.judges.sheets import export_labels, import_labels
 
 CASES = [{"id": f"c{n}", "question": f"Where is parcel {n}?"} for n in range(200)]
 POLITE = {"name": "polite", "question": "Is it polite?"}
@@ -53,7 +52,7 @@ def add(suite, tp=0, fn=0, fp=0, tn=0, word="", **keys):
     keys = {"labeller": "simulated", "blind": True} | keys
     return suite.checks[0].labels.add(
         *(
-            Label("polite", Item(suite.cases[n], Output(text + word)), label, **keys)
+            HumanLabel("polite", Item(suite.cases[n], Output(text + word)), label, **keys)
             for label, text, count in kinds
             for n in range(count)
         )
@@ -92,7 +91,7 @@ def test_giving_in_to_the_judge_does_not_raise_its_figures(make):
     before = calibrate(suite)
     for blind in (False, True):
         suite.checks[0].labels.add(
-            *(Label("polite", e.item, e.verdict, "simulated", blind) for e in before.disagreements)
+            *(HumanLabel("polite", e.item, e.verdict, "simulated", blind) for e in before.disagreements)
         )
     assert calibrate(suite).agreement.kappa == before.agreement.kappa
     suite.checks[0].labels.undo(labels[0])
@@ -101,7 +100,7 @@ def test_giving_in_to_the_judge_does_not_raise_its_figures(make):
 
 def test_labellers_vote_and_are_compared(make):
     labels = add(suite := make(), tp=30, tn=30)
-    suite.checks[0].labels.add(*(Label("polite", one.item, "pass", "second", True) for one in labels[20:35]))
+    suite.checks[0].labels.add(*(HumanLabel("polite", one.item, "pass", "second", True) for one in labels[20:35]))
     found = calibrate(suite)
     assert (found.agreement.n, found.between_labellers["second", "simulated"].accuracy) == (55, 10 / 15)
 

@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 
 from evalkit import InputError, Suite
 from evalkit.data.cases import load_cases
-from evalkit.data.editing import accept_cases, append_cases, edit_cases, remove_cases
+from evalkit.data.editing import accept_cases, append_cases, edit_cases, export_rows, remove_cases
 from evalkit.data.quarantine import add_to_quarantine, read_quarantine, remove_from_quarantine
-from evalkit.data.rewriting import export_rows
 
 # Each file as a person might have saved it, in three parts: before the row `b`, that row, and after it.
 FILES = {

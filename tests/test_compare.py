@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from evalkit import InputError, Suite, run
-from evalkit.engine.scoring import score_outputs
-from evalkit.gating.comparing import compare
+from evalkit.engine.rescoring import score_outputs
+from evalkit.gating.compare import compare
 
 
 def rows(scores, **columns):

@@ -12,10 +12,10 @@ from typer.testing import CliRunner
 
 from evalkit import InputError, Suite, curate, gate, run
 from evalkit.cli.main import commands
-from evalkit.curate.features import pairwise
-from evalkit.data.overlap import overlap, words
+from evalkit.curate.synthesis import pairwise
 from evalkit.data.results import write_results
 from evalkit.data.tables import read_table
+from evalkit.data.values import overlap, words
 
 
 def cli(*arguments):

@@ -13,17 +13,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evalkit.data.cases import Case
-from evalkit.data.results import Origin
-from evalkit.data.samples import Sample, Score, Standing
+from evalkit.data.results import CheckInfo, Origin, Sample, Score
 from evalkit.engine.runs import Run
 from evalkit.engine.settings import Settings
 from evalkit.gating.conclusion import decide
+from evalkit.gating.design import CheckDesign, Design
 from evalkit.gating.simulation import draw, play
-from evalkit.gating.terms import CheckTerms, Terms
 from evalkit.stats.paired import score_z
-from evalkit.stats.rates import pass_power_k
-from evalkit.stats.screening import refined_rates
-from evalkit.stats.shares import wilson
+from evalkit.stats.rates import wilson
+from evalkit.stats.repeats import pass_power_k, refined_rates
 
 seeds = st.integers(0, 2**32)
 
@@ -76,7 +74,7 @@ def test_losing_the_candidates_failures_never_earns_a_promote(arms, seed):
 @given(seeds, st.integers(1, 300), st.integers(1, 8), st.floats(0.8, 1), st.booleans())
 def test_the_interval_agrees_with_the_verdict_at_whichever_look_decided(seed, cases, samples, kept, judged):
     rng = np.random.default_rng(seed)
-    terms = Terms(cases, samples, checks=[CheckTerms("a", confusion=(45, 5, 5, 45) if judged else None)])
+    terms = Design(cases, samples, checks=[CheckDesign("a", confusion=(45, 5, 5, 45) if judged else None)])
     chances = rng.beta(0.4, 0.1, (cases, 1)) * np.array([1, kept])[:, None, None]
     outcome = play(terms, draw(chances, samples, rng), chances, rng).outcome
     overall, (lo, hi) = outcome.overall, outcome.overall.interval()
@@ -111,7 +109,7 @@ def test_the_score_statistic_on_rates_is_wilsons(cases, share):
 def test_a_fractional_score_counts_as_its_share():
     def scoring(value):
         samples = [Sample("x", str(n), 0, passed=True, scores={"score": Score(value, True)}) for n in range(40)]
-        return Run(samples, run_of([[]] * 40).cases, Origin(checks={"score": Standing("share")}))
+        return Run(samples, run_of([[]] * 40).cases, Origin(checks={"score": CheckInfo("share")}))
 
     decision = decide(scoring(0.9), scoring(0.6))
     assert decision.verdict == "ROLLBACK" and decision.delta == pytest.approx(-0.3)

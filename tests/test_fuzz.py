@@ -8,7 +8,6 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from pydantic_core import to_json
 
-from evalkit.checks.replies import YesNo, read_form
 from evalkit.checks.text import same
 from evalkit.data.cases import load_cases
 from evalkit.data.documents import read_document
@@ -16,8 +15,9 @@ from evalkit.data.errors import InputError, RunStopped, Unmeasured
 from evalkit.data.journal import append_records, read_journal
 from evalkit.data.outputs import Output
 from evalkit.data.values import as_data, as_list, as_number, plain
-from evalkit.targets.chat import read_completion
-from evalkit.targets.prices import Price
+from evalkit.judges.calls import YesNo, read_form
+from evalkit.targets.endpoints import read_completion
+from evalkit.targets.usage import Price
 
 PIECES = [
     *"[]{}():,;|'\"\n\t #&*!-.\\0127e",

@@ -12,11 +12,10 @@ import pytest
 from evalkit import InputError, Output, Score, Suite, check, run
 from evalkit.checks.base import Check, PairCheck
 from evalkit.data.errors import Unmeasured
-from evalkit.data.results import write_results
-from evalkit.data.samples import Confusion
+from evalkit.data.results import Confusion, write_results
 from evalkit.engine.runs import Run
 from evalkit.gating.conclusion import decide
-from evalkit.gating.live import Interrupted, gate
+from evalkit.gating.gate import Interrupted, gate
 
 
 def suite_of(size=200, columns=lambda n: {}, checks=("equals",), **keys):
@@ -220,8 +219,8 @@ class Judge(Check):
     def score(self, trial):
         return Score.of(trial.output.text == "yes")
 
-    def standing(self):
-        return replace(super().standing(), judge=True, missing=self.missing, confusion=Confusion(85, 15, 15, 85))
+    def info(self):
+        return replace(super().info(), judge=True, missing=self.missing, confusion=Confusion(85, 15, 15, 85))
 
 
 def test_an_uncalibrated_judge_never_decides():

@@ -13,7 +13,7 @@ import nbformat
 import psutil
 import pytest
 
-from evalkit.report.notebook import GATE_NOTEBOOK
+from evalkit.cli.notebook import GATE_NOTEBOOK
 
 FILES = {"report.html", "gate.ipynb", "decision.json", "results.jsonl", "summary.md", "junit.xml"}
 APP = """
@@ -87,7 +87,7 @@ def test_rollback_leaves_every_file_in_a_folder_with_braces_and_keeps_its_baseli
 def test_promote_with_cells_of_ones_own_and_progress_only_in_the_terminal(evalkit, monkeypatch):
     monkeypatch.setenv("EVALKIT_PROGRESS", "lines")
     monkeypatch.setenv("SHOP_TOKEN", "tok-1234567890")
-    progress = "from evalkit.engine.progress import Progress\np = Progress()\np._due = 0\np.show(7, 9)"
+    progress = "from evalkit.targets.progress import Progress\np = Progress()\np._due = 0\np.show(7, 9)"
     own = own_notebook("print('calls:', decision.calls, os.environ['SHOP_TOKEN'])", progress)
     done = evalkit("gate", "suite.yaml", "--candidate", "also_good.yaml", "--notebook", own, "--all-samples")
     assert done.returncode == 0 and written()["verdict"] == "PROMOTE"

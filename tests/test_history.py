@@ -9,10 +9,9 @@ import pytest
 from repositories import Repo
 
 from evalkit import InputError, Suite
+from evalkit.changes.history import Arm, Record, flags, keep, merge, read_records
 from evalkit.changes.overrides import add_override, version_of
 from evalkit.changes.pipeline import gate_change
-from evalkit.changes.records import Arm, Record, keep, merge, read_records
-from evalkit.changes.trends import flags
 from evalkit.report.timeline import History
 
 

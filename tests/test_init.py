@@ -7,7 +7,7 @@ from typing import get_args
 import pytest
 
 from evalkit import InputError, Suite, run
-from evalkit.cli.init import Template
+from evalkit.cli.start import TemplateOption
 from evalkit.data.starters import copy_starter
 
 
@@ -15,7 +15,7 @@ def snapshot():
     return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
 
 
-@pytest.mark.parametrize("template", get_args(Template))
+@pytest.mark.parametrize("template", get_args(TemplateOption))
 def test_each_template_runs_with_no_key(template):
     copy_starter(template, "suite")
     result = run("suite")

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from evalkit import InputError, Suite, run
-from evalkit.gating.live import gate
-from evalkit.targets.isolated import IsolatedTarget
+from evalkit.gating.gate import gate
+from evalkit.targets.function import IsolatedTarget
 
 APP = """
 import os, sys, time

@@ -4,10 +4,10 @@ import json
 import pytest
 
 from evalkit import InputError, Suite, run
-from evalkit.checks.catalog import KINDS
-from evalkit.checks.judge import Judge
+from evalkit.checks.registry import KINDS
 from evalkit.engine.runner import Runner
 from evalkit.engine.sampler import Job
+from evalkit.judges.base import Judge
 from evalkit.targets.loading import to_target
 from evalkit.targets.simulated import RawReply, completion
 

@@ -16,10 +16,10 @@ from lab_suite import write_suite
 
 from evalkit import InputError, Suite, gate, run
 from evalkit.data.cases import load_cases
-from evalkit.data.labels import LabelStore
 from evalkit.data.results import write_results
+from evalkit.judges.labels import LabelStore
 from evalkit.lab import Label, Modes, Review
-from evalkit.lab.rubric import add_check, first_wording, remove_check
+from evalkit.lab.modes import add_check, first_wording, remove_check
 from evalkit.lab.starter import write_starter
 
 POLITE = {"rubric": {"name": "polite", "question": "Is it polite?"}}

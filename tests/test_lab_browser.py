@@ -11,7 +11,7 @@ from matplotlib.image import imread
 from playwright.sync_api import expect
 
 from evalkit import Suite
-from evalkit.data.labels import LabelStore
+from evalkit.judges.labels import LabelStore
 from evalkit.lab.notes import Notes
 
 

@@ -8,14 +8,14 @@ import pytest
 from evalkit.data.cases import Case
 from evalkit.data.errors import InputError
 from evalkit.data.journal import append_records, read_journal
-from evalkit.data.labels import Draw, Item, Label, LabelStore, draw_evenly
 from evalkit.data.outputs import Output
+from evalkit.judges.labels import Draw, HumanLabel, Item, LabelStore, draw_evenly
 
 CASE = Case({"id": "a", "question": "Wo ist mein Päckchen?"})
 
 
 def label(text, verdict="pass", **keys):
-    return Label("polite", Item(CASE, Output(text)), verdict, **{"labeller": "simulated", "blind": True} | keys)
+    return HumanLabel("polite", Item(CASE, Output(text)), verdict, **{"labeller": "simulated", "blind": True} | keys)
 
 
 def texts(store):
@@ -25,7 +25,9 @@ def texts(store):
 def test_a_label_comes_back_whole(tmp_path):
     reply = {"answer": "a\u2028b\r\n😀", "retrieved": [{"doc_id": "d", "text": "t"}], "tool_calls": ["look"]}
     item = Item(CASE, Output.of(reply), Output(""))
-    given = Label("better", item, "B", "simulated", True, Draw("stratified", 0.25, "p", "A"), "tuning", "why", "v1")
+    given = HumanLabel(
+        "better", item, "B", "simulated", True, Draw("stratified", 0.25, "p", "A"), "tuning", "why", "v1"
+    )
     [added] = LabelStore.beside(tmp_path).add(given)
     [read] = LabelStore.beside(tmp_path).read()
     assert read == added and read.item.id == item.id
@@ -126,7 +128,9 @@ def test_a_secret_stays_out_and_the_item_keeps_its_id(tmp_path, monkeypatch):
 
 def test_tuning_is_for_good_and_per_check(tmp_path):
     store = LabelStore.beside(tmp_path)
-    store.add(label("a", split="tuning"), label("a"), label("b"), label("c"), Label("other", label("b").item, "fail"))
+    store.add(
+        label("a", split="tuning"), label("a"), label("b"), label("c"), HumanLabel("other", label("b").item, "fail")
+    )
     store.set_aside("polite", [label("b").item])
     assert [one.split for one in store.read()] == ["tuning", "tuning", "tuning", "held_out", "held_out"]
 

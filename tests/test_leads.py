@@ -7,8 +7,7 @@ import pytest
 from simulated_runs import lead_rates, simulated_cases, simulated_run
 
 from evalkit import Case, find_slices
-from evalkit.report.leads import slices_of
-from evalkit.stats.scan import FALSE_LEADS, scan
+from evalkit.analysis.slices import FALSE_LEADS, scan, slices_of
 
 
 @pytest.fixture(scope="module")

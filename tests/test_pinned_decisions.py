@@ -7,6 +7,7 @@ pins again, and read the diff.
 import json
 import os
 import random
+import re
 from collections import Counter
 from contextlib import chdir
 from pathlib import Path
@@ -210,13 +211,13 @@ SCENARIOS = {
 
 
 def comparable(data, key=None):
-    """The data without what differs between runs: ages, commits, and the last digits of a float."""
+    """The data without what differs between runs: ages, commits and line numbers."""
     if isinstance(data, dict):
         return {name: comparable(value, name) for name, value in sorted(data.items()) if name != "reused_age"}
     if isinstance(data, list):
         return [comparable(value) for value in data]
     if isinstance(data, str):
-        return data.partition(" at ")[0] if key == "label" else data.partition(", the oldest from")[0]
+        return data.partition(" at ")[0] if key == "label" else re.sub(r", the oldest .*| \(\w+\.py, line.*", "", data)
     return data
 
 

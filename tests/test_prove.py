@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from evalkit import InputError, Suite
+from evalkit.analysis import prove as proving
+from evalkit.analysis.power import Plan, SuiteSize
+from evalkit.analysis.prove import prove
 from evalkit.data.errors import RunStopped
-from evalkit.gating.proving import proof as proving
-from evalkit.gating.proving.planning import Design, Plan
-from evalkit.gating.proving.proof import prove
 from evalkit.targets.simulated import RawReply
 
 SYSTEM = "Know the many.\n\nKnow the few.\n\nNever say <script>document.title = 'ran'</script>."
@@ -95,7 +95,7 @@ def test_a_small_suite_is_told_what_it_needs(evalkit, write, tmp_path):
     done = evalkit("prove", ".", "--worse", "same.yaml", "--fail-on-error", input="")
     assert done.returncode == 1 and "did not block same.yaml" in done.stdout and "not decisive" in done.stdout
     now, grown, *_ = json.loads((tmp_path / "evalkit-out" / "prove.json").read_text())["plans"]
-    assert now["promotes"] < 0.9 and Plan.of("", Design(**grown["design"]), np.ones(20), runs=500).blocks > 0.85
+    assert now["promotes"] < 0.9 and Plan.of("", SuiteSize(**grown["design"]), np.ones(20), runs=500).blocks > 0.85
     assert (tmp_path / "evalkit-out" / "prove.html").exists()
 
 

@@ -7,12 +7,10 @@ from hypothesis import strategies as st
 
 from evalkit import Case, InputError, Output, Score, Suite, run
 from evalkit.checks.agents import MaxSteps, ToolCalls
-from evalkit.checks.base import Trial
-from evalkit.checks.citations import Citations
-from evalkit.checks.diagnosis import failure_label
-from evalkit.checks.refusals import RefusalAware
-from evalkit.checks.retrieval import Ndcg, Precision, Recall, ReciprocalRank
-from evalkit.data.samples import Standing
+from evalkit.checks.base import Trial, failure_label
+from evalkit.checks.retrieval import Citations, Ndcg, Precision, Recall, ReciprocalRank
+from evalkit.checks.safety import RefusalAware
+from evalkit.data.results import CheckInfo
 
 
 def score(check, output, **case):
@@ -223,13 +221,13 @@ def test_mistakes_are_refused_before_a_run(write, check, cell, message):
 
 def test_a_failure_gets_the_first_label_that_fits():
     ladder = {
-        "answered_unanswerable": Standing("refusal"),
-        "forbidden_content": Standing("excludes", family="safety"),
-        "retrieval_miss": Standing("recall", family="retrieval"),
-        "hallucination": Standing("faithfulness"),
-        "incomplete_or_wrong": Standing("correctness"),
-        "false_refusal": Standing("no_refusal"),
-        "other": Standing("max_length"),
+        "answered_unanswerable": CheckInfo("refusal"),
+        "forbidden_content": CheckInfo("excludes", family="safety"),
+        "retrieval_miss": CheckInfo("recall", family="retrieval"),
+        "hallucination": CheckInfo("faithfulness"),
+        "incomplete_or_wrong": CheckInfo("correctness"),
+        "false_refusal": CheckInfo("no_refusal"),
+        "other": CheckInfo("max_length"),
     }
     for start, label in enumerate(ladder):
         assert failure_label(dict.fromkeys(reversed([*ladder][start:]), Score.of(False)), ladder) == label
@@ -237,9 +235,9 @@ def test_a_failure_gets_the_first_label_that_fits():
 
 def test_only_trusted_checks_give_a_label():
     checks = {
-        "judge": Standing("faithfulness", missing="50 labels"),
-        "recall": Standing("recall", "report", "retrieval"),
-        "contains": Standing("contains"),
+        "judge": CheckInfo("faithfulness", missing="50 labels"),
+        "recall": CheckInfo("recall", "report", "retrieval"),
+        "contains": CheckInfo("contains"),
     }
     bad = Score.of(False)
     assert failure_label({"judge": bad, "recall": bad}, checks) is None

@@ -9,11 +9,11 @@ from contextlib import ExitStack
 import pytest
 
 from evalkit import Case, Output, Suite
-from evalkit.data.labels import Item, Label
 from evalkit.data.starters import copy_starter
 from evalkit.data.tables import read_table
-from evalkit.engine.calibrating import calibrate
-from evalkit.gating.live import gate
+from evalkit.gating.gate import gate
+from evalkit.judges.improvement import calibrate
+from evalkit.judges.labels import HumanLabel, Item
 
 POLICY = "The refund window is 30 days. Delivery takes 2 days."
 CASES = [
@@ -79,7 +79,7 @@ def calibrate_judges():
         for number in range(50):
             case = Case(CASES[0] | {"id": f"item-{number}", "question": f"Refund question {number}?"})
             output, verdict = (sound(case), "pass") if number % 2 else (reply(WRONG), "fail")
-            check.labels.add(Label(check.name, Item(case, Output.of(output)), verdict, blind=True))
+            check.labels.add(HumanLabel(check.name, Item(case, Output.of(output)), verdict, blind=True))
         calibrate(suite, check.name)
 
 

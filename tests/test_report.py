@@ -17,20 +17,19 @@ from nbformat import v4
 from simulated_runs import simulated_cases, simulated_decision, simulated_run
 
 from evalkit import Case, InputError, Report, Suite, run
-from evalkit.data.samples import Confusion, Standing
+from evalkit.data.results import CheckInfo, Confusion
 from evalkit.data.secrets import keep_secret
 from evalkit.engine.settings import Settings
 from evalkit.gating.conclusion import decide
 from evalkit.gating.decision import Decision, Notice
-from evalkit.gating.live import gate
+from evalkit.gating.gate import gate
 from evalkit.report import page, plots
-from evalkit.report.diffs import abridged, differences
+from evalkit.report.cases import CasePairs, abridged, differences
+from evalkit.report.document import notebook_blocks, page_html
 from evalkit.report.example import example_decision
-from evalkit.report.exhibits import Exhibits
-from evalkit.report.findings import groups
-from evalkit.report.markdown import fenced, inline, table
-from evalkit.report.sheet import notebook_blocks, page_html
-from evalkit.report.single import run_summary, run_text, write_run
+from evalkit.report.facts import groups
+from evalkit.report.formats import fenced, inline, table
+from evalkit.report.run import run_summary, run_text, write_run
 from evalkit.report.summary import decision_summary
 
 matplotlib.use("agg")
@@ -47,7 +46,7 @@ MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 def hostile():
     """A ROLLBACK in which every name, cell, output and notice is hostile."""
     cases = [Case({"id": f"{n} {HOSTILE}", HOSTILE: "x" * 300, "kind": f"{n % 2}{HOSTILE}"}) for n in range(40)]
-    checks = {HOSTILE: Standing("equals"), "other": Standing("equals", family="retrieval")}
+    checks = {HOSTILE: CheckInfo("equals"), "other": CheckInfo("equals", family="retrieval")}
     runs = [
         simulated_run(arm, cases, np.full((40, 1), passed), [f"{HOSTILE} {arm}"] * 40, checks)
         for arm, passed in (("baseline", True), ("candidate", False))
@@ -235,7 +234,7 @@ def test_plots_draw_any_name_on_the_axes_that_they_are_given(hostile):
 
 
 def test_a_judge_s_corrected_rate_is_shown_with_its_interval():
-    checks = {"polite": Standing("rubric", judge=True, confusion=Confusion(tp=38, fn=2, fp=2, tn=18))}
+    checks = {"polite": CheckInfo("rubric", judge=True, confusion=Confusion(tp=38, fn=2, fp=2, tn=18))}
     cases = simulated_cases(200, np.random.default_rng(0))
     old, new = (
         simulated_run(arm, cases, [[n < count] for n in range(200)], checks=checks)
@@ -267,7 +266,7 @@ def test_every_case_that_lost_a_blocking_check_is_shown_and_flips_come_first():
     suite = Suite(cases=[{"id": f"c{n:02}", "n": n} for n in range(60)], checks=checks, samples=1)
     old = run(suite, lambda case: "found" if case["n"] < 20 else "found right")
     decision = decide(old, run(suite, lambda case: "" if case["n"] < 23 else "found right"))
-    exhibits = Exhibits(decision)
+    exhibits = CasePairs(decision)
     assert decision.verdict == "ROLLBACK" and len(exhibits.worse) == 23 and exhibits.worse[:3] == ["c20", "c21", "c22"]
     assert exhibits["c19"].fell == ["found"] and "found fell" in Report(decision).flips.html
 

@@ -70,7 +70,7 @@ def test_the_arms_of_an_a_a_run_share_no_samples(serve):
             for arm in ("baseline", "candidate"):
                 runner.take([Job(arm, case) for case in cases.cases])
         assert len({s.output.text for arm in ("baseline", "candidate") for s in runner.run(arm).samples}) == 6
-    assert runner.session.ledger.calls.total() == 0
+    assert runner.session.usage.calls.total() == 0
 
 
 def test_a_function_is_cached_only_under_a_version_or_watched_paths(write):
@@ -178,7 +178,7 @@ def test_jobs_ahead_run_while_a_slow_call_is_out_and_are_not_taken_twice():
         [sample] = runner.take([slow], ahead=lambda finished: [later])
         assert sample.passed and [s.case_id for s in runner.run("candidate").samples] == ["0"]
         runner.take([later])
-    assert runner.session.ledger.calls.total() == 2
+    assert runner.session.usage.calls.total() == 2
 
 
 def test_a_log_gets_plain_lines(monkeypatch, capsys):
@@ -196,7 +196,7 @@ def test_a_second_run_is_not_stopped_by_the_few_requests_that_are_always_refused
 
 
 def test_a_server_that_goes_down_ends_the_run(serve, monkeypatch):
-    monkeypatch.setattr("evalkit.targets.pacing.OUTAGE_SECONDS", 0)
+    monkeypatch.setattr("evalkit.targets.session.OUTAGE_SECONDS", 0)
     calls = count()
     server = serve(lambda request: "4" if next(calls) < 20 else RawReply(503, "Down", AT_ONCE))
     result = run(suite(500, concurrency=4), model(server))
@@ -205,7 +205,7 @@ def test_a_server_that_goes_down_ends_the_run(serve, monkeypatch):
 
 @pytest.mark.parametrize("key", ["base_url", "url"])
 def test_an_address_that_refuses_or_ignores_connections_ends_the_run(monkeypatch, key):
-    for module in ("chat", "service"):
+    for module in ("endpoints", "service"):
         monkeypatch.setattr(f"evalkit.targets.{module}.CONNECT_SECONDS", 0.1)
     with socket.socket() as closed, socket.socket() as filler:
         closed.bind(("127.0.0.1", 0))
@@ -270,12 +270,12 @@ def test_threads_that_come_at_once_share_one_event_loop(monkeypatch):
     from concurrent.futures import ThreadPoolExecutor
     from functools import cache
 
-    from evalkit.targets import threads
+    from evalkit.targets import user_code
 
     async def running():
         return asyncio.get_running_loop()
 
-    start = threads._loop.__wrapped__
-    monkeypatch.setattr(threads, "_loop", cache(lambda: time.sleep(0.05) or start()))
+    start = user_code._loop.__wrapped__
+    monkeypatch.setattr(user_code, "_loop", cache(lambda: time.sleep(0.05) or start()))
     with ThreadPoolExecutor(4) as pool:
-        assert len(set(pool.map(lambda _: threads.wait_for(running()), range(4)))) == 1
+        assert len(set(pool.map(lambda _: user_code.wait_for(running()), range(4)))) == 1

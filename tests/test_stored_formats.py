@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from evalkit import Run, Suite
+from evalkit.changes.history import read_records
 from evalkit.changes.overrides import override_for
-from evalkit.changes.records import read_records
-from evalkit.data.labels import LabelStore
-from evalkit.data.rulings import RulingStore
+from evalkit.judges.examples import PredictionStore
+from evalkit.judges.labels import LabelStore
 from evalkit.lab.notes import Notes
 
 
@@ -30,7 +30,7 @@ def test_results_open_and_pair_with_their_cases(suite):
 
 def test_labels_still_meet_their_judges_verdicts(suite):
     labels = LabelStore.beside(".").read("rubric")
-    rulings = RulingStore.beside(Path("labels.jsonl")).read("rubric")[suite.standings["rubric"].version]
+    rulings = PredictionStore.beside(Path("labels.jsonl")).read("rubric")[suite.standings["rubric"].version]
     assert [(label.verdict, label.blind, rulings[label.item.id].verdict) for label in labels] == [
         ("pass", True, "pass"),
         ("fail", True, "pass"),

@@ -5,8 +5,8 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from evalkit.gating.terms import Verdict
-from evalkit.stats.rates import Floats
+from evalkit.gating.decision import Verdict
+from evalkit.stats.repeats import Floats
 
 Rival = Callable[[Floats, np.random.Generator], tuple[Verdict, float]]
 TOLERANCE = 0.05

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from evalkit.gating.simulation import Trial, draw, play
-from evalkit.gating.terms import BASELINE, CANDIDATE, CheckTerms, Terms
-from evalkit.stats.rates import Floats, Mask
+from evalkit.gating.design import BASELINE, CANDIDATE, CheckDesign, Design
+from evalkit.gating.simulation import SimulatedGate, draw, play
+from evalkit.stats.repeats import Floats, Mask
 
 Random = np.random.Generator
 
@@ -63,13 +63,13 @@ class Setup:
     must_pass_rate: float | None = None  # by default, they are cases that pass at least 90% of the time
     critical: bool = False  # whether the first check is
 
-    def terms(self, world: World) -> Terms:
+    def terms(self, world: World) -> Design:
         number, stride, segments = np.arange(world.cases), 1, {}
         for column, values in enumerate(self.segments):
             segments |= {f"{column}={value}": number[number // stride % values == value] for value in range(values)}
             stride *= values
-        checks = [CheckTerms(str(n), "critical" if self.critical and not n else "normal") for n in range(self.checks)]
-        return Terms(world.cases, world.samples, checks=checks, segments=segments, must_pass=range(self.must_pass))
+        checks = [CheckDesign(str(n), "critical" if self.critical and not n else "normal") for n in range(self.checks)]
+        return Design(world.cases, world.samples, checks=checks, segments=segments, must_pass=range(self.must_pass))
 
 
 PLAIN = Setup(checks=1, segments=(), must_pass=0)
@@ -160,7 +160,7 @@ class Scenario:
     judge_labels: int = 0  # if set, the one check is a judge that was calibrated on this many labels
 
     @cached_property
-    def terms(self) -> Terms:
+    def terms(self) -> Design:
         return self.setup.terms(self.world)
 
     def _cases(self, rng: Random) -> tuple[Floats, Mask]:
@@ -173,7 +173,7 @@ class Scenario:
         order = np.concatenate([reliable, rng.permutation(np.delete(np.arange(len(rates)), reliable))])
         return rates[order], samples[:, order]
 
-    def run(self, rng: Random) -> tuple[Trial, Mask]:
+    def run(self, rng: Random) -> tuple[SimulatedGate, Mask]:
         """One gate, and all the samples that it could have taken, by arm, case and sample."""
         terms, (rates, samples) = self.terms, self._cases(rng)
         stored = None
@@ -181,12 +181,12 @@ class Scenario:
             stored, loss = samples[BASELINE].copy(), self.drift / rates.mean()
             samples[BASELINE] = draw(rates[None, :, None], terms.samples, rng)[0, :, :, 0]
             samples, rates = samples & (rng.random(samples.shape) >= loss), rates * (1 - loss)
-        effect = self.change(rates, ~terms.vital, rng)
+        effect = self.change(rates, ~terms.must_pass_deciding, rng)
         samples, chances = effect.on_samples(samples, rng), effect.on_rates(rates)
         if self.judge_labels:
             samples ^= rng.random(samples.shape) >= JUDGE_RIGHT
             chances = chances * JUDGE_RIGHT + (1 - chances) * (1 - JUDGE_RIGHT)
-            terms = replace(terms, checks=[CheckTerms("judge", confusion=calibration(self.judge_labels, rng))])
+            terms = replace(terms, checks=[CheckDesign("judge", confusion=calibration(self.judge_labels, rng))])
         others = rng.integers(self.setup.checks, size=terms.cases)[:, None] != np.arange(self.setup.checks)
         stored = None if stored is None else stored[..., None] | others[:, None]
         by_check = samples[..., None] | others[:, None], np.maximum(chances[..., None], others)

@@ -8,11 +8,11 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
-from evalkit.checks.catalog import KINDS
+from evalkit.checks.registry import KINDS
 from evalkit.engine.suite import SuiteFile
 from evalkit.targets.function import FunctionTarget
 from evalkit.targets.model import ModelTarget
-from evalkit.targets.started import StartedService
+from evalkit.targets.service import StartedService
 
 Schema = dict[str, Any]
 

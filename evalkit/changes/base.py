@@ -19,7 +19,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from .git import Repository, base_commit, checked_out
-from .strictness import Demands, read_demands, weakenings
+from .policy import Policy, policy_diff, read_policy
 from .workflows import CI_FILES
 from ..data.documents import Document, read_document
 from ..data.errors import InputError
@@ -28,12 +28,10 @@ from ..data.values import digest
 from ..engine.runner import target_of
 from ..engine.suite import Suite
 from ..targets.base import OpaqueTarget, Target, watched_files
-from ..targets.function import FunctionTarget
-from ..targets.isolated import IsolatedTarget
+from ..targets.function import FunctionTarget, IsolatedTarget
 from ..targets.loading import to_target
 from ..targets.processes import ON_BASE, Tree
-from ..targets.service import ServiceTarget
-from ..targets.started import StartedService
+from ..targets.service import ServiceTarget, StartedService
 
 # %% ../../nbs/api/changes/base.ipynb #4a1d762c
 def installed_copies(root: Path) -> set[str]:
@@ -199,13 +197,13 @@ class Proposal:
         return file.is_file() and os.path.relpath(file.resolve(), self.base.repository.root) in self.base.changed
 
     @cached_property
-    def _reading(self) -> tuple[Demands | None, list[Path]]:
+    def _reading(self) -> tuple[Policy | None, list[Path]]:
         file = self.base.former(self._file)
         with self.base.reading():
-            return read_demands(file, self.base.tree) if file else (None, [])
+            return read_policy(file, self.base.tree) if file else (None, [])
 
     @property
-    def former_demands(self) -> Demands | None:
+    def former_policy(self) -> Policy | None:
         """What the suite demanded on the base. None if it is new."""
         return self._reading[0]
 
@@ -238,7 +236,7 @@ class Proposal:
 
     def weakenings(self) -> list[str]:
         """What the suite no longer demands, or demands differently, a sentence each."""
-        found = weakenings(old, Demands.of(self.suite)) if (old := self.former_demands) else []
+        found = policy_diff(old, Policy.of(self.suite)) if (old := self.former_policy) else []
         before, now = len(old.cases) if old else 0, len(self.suite.cases)
         if 0 < before < now * 0.8 and not self.target_unchanged:
             found.append(
@@ -268,7 +266,7 @@ class Proposal:
     def _same_results(self) -> str | None:
         if not self.target_unchanged:
             return None
-        if self.base.changed and (self.former_demands != Demands.of(self.suite) or self.weakenings()):
+        if self.base.changed and (self.former_policy != Policy.of(self.suite) or self.weakenings()):
             return None
         what = "The watched paths" if isinstance(self.candidate, OpaqueTarget) else "The prompt, the model"
         return f"{what}, the cases and the checks are the same as on {self.base.ref}, so nothing was run."

@@ -112,8 +112,7 @@ def override_for(suite: Suite, version: str | None) -> Override | None:
 # %% ../../nbs/api/changes/overrides.ipynb #15dd1785
 def overridden(decision: "Decision", override: Override | None) -> "Decision":
     """The decision with the override beside it. A ROLLBACK or a HOLD then exits with 0; nothing else changes."""
-    from evalkit.gating.decision import Notice
-    from evalkit.gating.terms import Verdict
+    from evalkit.gating.decision import Notice, Verdict
 
     if not override or decision.verdict in (Verdict.PROMOTE, Verdict.SKIP):
         return decision

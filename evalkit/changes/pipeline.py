@@ -15,16 +15,14 @@ from typing import Any, Literal, NamedTuple
 
 from .base import Base, Proposal, arms
 from .git import Repository
+from .history import Record, completed, keep, leave, read_records, rerun_notice
 from .overrides import overridden, override_for, version_of
-from .records import Record, completed, keep, leave, read_records
-from .strictness import stricter
-from .trends import rerun_notice
+from .policy import stricter
 from ..data.errors import InputError
 from ..engine.runner import target_of
 from ..engine.runs import Run
 from ..engine.suite import Suite
-from ..gating.decision import Decision, Notice, Reason
-from ..gating.terms import Verdict
+from ..gating.decision import Decision, Notice, Reason, Verdict
 from ..targets.base import OpaqueTarget
 
 # %% ../../nbs/api/changes/pipeline.ipynb #483e50a1
@@ -52,7 +50,7 @@ def _why_alone(proposal: Proposal, skip: bool) -> str | None:
 
 # %% ../../nbs/api/changes/pipeline.ipynb #91149b87
 def _from_git(proposal: Proposal, tier: str, skip: bool) -> _Plan:
-    base, old, candidate = proposal.base, proposal.former_demands, proposal.candidate
+    base, old, candidate = proposal.base, proposal.former_policy, proposal.candidate
     suite = stricter(proposal.suite, old) if old else proposal.suite
     notes, version = [base.note], version_of(candidate)
     if not suite.for_tier(tier).tier.baseline:
@@ -80,7 +78,7 @@ def _as_given(suite: Suite, baseline: Any, candidate: Any) -> _Plan:
 
 # %% ../../nbs/api/changes/pipeline.ipynb #1719df51
 def _blamed(plan: _Plan, decision: Decision, tier: str) -> Decision:
-    from evalkit.gating.blaming.culprits import blame
+    from evalkit.analysis.blame import blame
 
     found = blame(plan.suite, plan.baseline, plan.candidate, decision=decision, tier=tier)
     notice = Notice("blame", "What did the harm", tuple(filter(None, map(str.strip, str(found).splitlines()))))
@@ -133,7 +131,7 @@ def _with_floors(decision: Decision, run: Run, suite: Suite) -> Decision:
 
 # %% ../../nbs/api/changes/pipeline.ipynb #caa12adb
 def _decide(plan: _Plan, tier: str, share: float | None, fresh: bool) -> Decision:
-    from evalkit.gating.live import Interrupted, gate
+    from evalkit.gating.gate import Interrupted, gate
 
     try:
         decision = gate(plan.suite, plan.baseline, plan.candidate, tier=tier, share=share, fresh=fresh)

@@ -13,7 +13,7 @@ from .base import Check, Comparison, Trial, quoted
 from .text import same
 from ..data.cases import Case
 from ..data.outputs import Output, ToolCall
-from ..data.samples import Score
+from ..data.results import Score
 from ..data.values import as_data, as_list, as_text, shorten
 
 # %% ../../nbs/api/checks/agents.ipynb #ef73f747

@@ -14,7 +14,7 @@ from pydantic import NonNegativeFloat
 
 from .base import Comparison, Trial, quoted
 from ..data.markup import dollars
-from ..data.samples import Score
+from ..data.results import Score
 from ..data.values import as_number
 
 # %% ../../nbs/api/checks/amounts.ipynb #5bc54986

@@ -22,12 +22,11 @@ from .base import Comparison, Trial
 from ..data.cases import Case
 from ..data.documents import Document, located
 from ..data.errors import InputError, suggest
-from ..data.samples import Score, Standing
+from ..data.results import CheckInfo, Score
 from ..data.values import as_text, digest, shorten
 from ..targets.faults import Transient, exception_fault
-from ..targets.modules import USER_MODULE
 from ..targets.session import Session
-from ..targets.threads import call_user
+from ..targets.user_code import USER_MODULE, call_user
 
 # %% ../../nbs/api/checks/custom.ipynb #a4cde36f
 def to_score(result: Any, threshold: float) -> Score:
@@ -94,8 +93,8 @@ class FunctionCheck(Comparison):
             raise
         return to_score(result, self.threshold)
 
-    def standing(self) -> Standing:
-        standing, source = super().standing(), ""
+    def info(self) -> CheckInfo:
+        standing, source = super().info(), ""
         with suppress(OSError, TypeError):
             source = inspect.getsource(self.function)
         return replace(standing, version=digest([standing.version, source]))

@@ -12,11 +12,11 @@ from typing import Any
 
 from pydantic import Field
 
-from .base import Check, Surroundings, Trial, quoted
-from .patterns import compile_pattern, finds
+from .base import Check, CheckContext, Trial, quoted
+from .text import compile_pattern, finds
 from ..data.errors import InputError
 from ..data.outputs import Output, parse_reply, structure
-from ..data.samples import Score
+from ..data.results import Score
 from ..data.values import as_data, shorten
 from ..targets.model import data_or_file
 
@@ -56,7 +56,7 @@ class JsonSchema(ValidJson):
     definition: Any = Field(alias="schema")
     """A JSON Schema, the file that holds it, or from Python a pydantic model."""
 
-    def prepare(self, surroundings: Surroundings) -> Sequence[Check]:
+    def prepare(self, surroundings: CheckContext) -> Sequence[Check]:
         from jsonschema import SchemaError
 
         ready = self.model_copy(update={"definition": data_or_file(self.definition, surroundings.folder)})

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .app import DEFAULT_OUT, Exit, OutOption, SuiteArgument, command, say
+from .main import DEFAULT_OUT, Exit, OutOption, SuiteArgument, command, say
 
 if TYPE_CHECKING:
-    from evalkit.checks.calibration import Calibration
     from evalkit.engine.suite import Suite
+    from evalkit.judges.calibration import Calibration
 
 # %% ../../nbs/api/cli/calibrate.ipynb #92fa1875
 _DISAGREEMENTS = 10
@@ -57,10 +57,10 @@ def _measure(suite: "Suite", check: str | None, fresh: bool, out: Path) -> bool:
     """Report on each judge, and say whether all may gate."""
     from evalkit.data.files import ignored_folder, write_atomic
     from evalkit.data.markup import counted, dollars, render
-    from evalkit.engine.calibrating import Sitting, judges_of
+    from evalkit.judges.improvement import JudgeSession, judges_of
 
     judges, page = judges_of(suite, check), ignored_folder(out) / "calibration.html"
-    with Sitting(suite, judges, fresh) as sitting:
+    with JudgeSession(suite, judges, fresh) as sitting:
         calibrations = [sitting.measure(judge) for judge in judges]
     write_atomic(page, render("calibrations.html", name=suite.name, calibrations=calibrations))
     for judge, calibration in zip(judges, calibrations, strict=True):
@@ -73,18 +73,18 @@ def _measure(suite: "Suite", check: str | None, fresh: bool, out: Path) -> bool:
             say(f"  Next: read the disagreements. Try a stronger model{offer}.")
         say()
     named = {label.check for label in judges[0].labels.read()} - {check.name for check in suite.checks}
-    if named and not all(calibration.exhibits for calibration in calibrations):
+    if named and not all(calibration.examples for calibration in calibrations):
         say(f"There are labels for {', '.join(sorted(named))}. Labels go by name, so a renamed check loses its own.")
-    ledger = sitting.session.ledger
+    ledger = sitting.session.usage
     say(f"{counted(ledger.calls.total(), 'call')}, cost {dollars(ledger.cost)}. Report: {page}")
-    if any(calibration.exhibits for calibration in calibrations):
+    if any(calibration.examples for calibration in calibrations):
         say("Commit the labels, the verdicts and the .gitattributes beside them, so that CI knows the calibration.")
     return all(calibration.gates for calibration in calibrations)
 
 
 def _improve(suite: "Suite", check: str | None, out: Path) -> bool:
     from evalkit.data.files import ignored_folder, write_atomic
-    from evalkit.engine.improving import improve
+    from evalkit.judges.improvement import improve
 
     file = ignored_folder(out) / "question.md"
     improvement = improve(suite, check)
@@ -125,9 +125,8 @@ def calibrate_judges(
 ) -> Exit:
     """Measure judges against your labels, and say whether they may gate."""
     from evalkit.data.errors import InputError
-    from evalkit.engine.exporting import export_labels
-    from evalkit.engine.importing import import_labels
     from evalkit.engine.suite import Suite
+    from evalkit.judges.sheets import export_labels, import_labels
 
     if (export and (sheet or improve)) or (
         not sheet and (blind is not None or labeller or label_column or output_column)

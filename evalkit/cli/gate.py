@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['BaselineOption', 'CandidateOption', 'ShareOption', 'AllSamplesOption', 'NotebookOption', 'BaseOption', 'NoSkipOption',
-           'NoCommentOption', 'gate_command']
+           'NoCommentOption', 'gate_command', 'compare_results']
 
 # %% ../../nbs/api/cli/gate.ipynb #b26413d6
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from evalkit.cli.app import (
+from evalkit.cli.main import (
     DEFAULT_OUT,
     Exit,
     FreshOption,
@@ -25,7 +25,7 @@ from evalkit.cli.app import (
     StrictOption,
     TierOption,
     command,
-    gravest,
+    gravest_status,
     guarded,
     say,
 )
@@ -33,7 +33,7 @@ from ..data.errors import InputError
 
 if TYPE_CHECKING:
     from evalkit.changes.base import Base
-    from evalkit.report.notebook import Outcome
+    from evalkit.cli.notebook import NotebookResult
 
 # %% ../../nbs/api/cli/gate.ipynb #92530f3d
 BaselineOption = Annotated[
@@ -66,8 +66,8 @@ class _Gates:
     several: bool
     interrupted: bool = False
 
-    def decide(self, suite: Path, out: Path) -> "Outcome":
-        from evalkit.report.notebook import run_notebook
+    def decide(self, suite: Path, out: Path) -> "NotebookResult":
+        from evalkit.cli.notebook import run_notebook
 
         if self.base:
             if not self.parameters["no_skip"] and (outcome := self.skip(suite, out, self.base())):
@@ -75,18 +75,18 @@ class _Gates:
             self.base().lend()
         outcome = run_notebook(self.parameters | {"suite": suite}, out, self.notebook)
         if outcome.decision["verdict"] == "INVALID" and (out / "record.jsonl").exists():
-            from evalkit.changes.records import merge
+            from evalkit.changes.history import merge
 
             with suppress(InputError):  # A damaged history must not hide the verdict.
                 merge([out / "record.jsonl"])  # A kernel that died could not add it itself.
         return outcome
 
-    def skip(self, suite: Path, out: Path, base: "Base") -> "Outcome | None":
+    def skip(self, suite: Path, out: Path, base: "Base") -> "NotebookResult | None":
         from evalkit.changes.base import Proposal
+        from evalkit.changes.history import keep
         from evalkit.changes.pipeline import skipped
-        from evalkit.changes.records import keep
+        from evalkit.cli.notebook import write_outcome
         from evalkit.engine.runner import as_suite, target_of
-        from evalkit.report.notebook import write_outcome
 
         proposal = Proposal(loaded := as_suite(suite), target_of(loaded, self.parameters["candidate"]), base)
         if not (found := skipped(proposal, self.parameters["tier"])):
@@ -95,22 +95,22 @@ class _Gates:
         keep(found[1], out)
         return outcome
 
-    def deleted(self, suite: Path, out: Path) -> "Outcome":
+    def deleted(self, suite: Path, out: Path) -> "NotebookResult":
         from evalkit.changes.pipeline import deletion
-        from evalkit.report.notebook import write_outcome
+        from evalkit.cli.notebook import write_outcome
 
         return write_outcome(deletion(suite), out, self.parameters["strict"])
 
 # %% ../../nbs/api/cli/gate.ipynb #0141807a
 def _crashed(suite: Path, error: Exception, out: Path) -> Path:
+    from evalkit.cli.notebook import write_outcome
     from evalkit.gating.decision import Decision
-    from evalkit.report.notebook import write_outcome
 
     why = f"evalkit crashed with {type(error).__name__}. The traceback is in the job's log."
     return write_outcome(Decision.invalid(why, suite=suite.as_posix(), cost=None), out).out
 
 # %% ../../nbs/api/cli/gate.ipynb #347e2a86
-def _conclude(gates: _Gates, decide: "Callable[[Path, Path], Outcome]", suite: Path, out: Path) -> Exit:
+def _conclude(gates: _Gates, decide: "Callable[[Path, Path], NotebookResult]", suite: Path, out: Path) -> Exit:
     from evalkit.report.folder import clear_folder
     from evalkit.report.posting import error_summary, post
 
@@ -165,7 +165,7 @@ def _gate_all(top: Path, parameters: dict[str, Any], out: Path, notebook: Path |
             statuses.append(guarded(partial(_conclude, gates, decide, suite, folder)))
             if gates.interrupted:
                 break
-        return gravest(statuses)
+        return gravest_status(statuses)
 
 # %% ../../nbs/api/cli/gate.ipynb #f7df6a71
 @command("gate")
@@ -191,3 +191,33 @@ def gate_command(
     versions = {"base": base, "baseline": baseline, "candidate": candidate, "no_skip": no_skip}
     options = {"tier": tier, "share": share, "all_samples": all_samples, "strict": strict, "fresh": fresh}
     return _gate_all(suite, versions | options, out, notebook, comment=not no_comment)
+
+# %% ../../nbs/api/cli/gate.ipynb #b7dff3f4
+_SIDE = "Results of evalkit, promptfoo, Inspect, DeepEval or pydantic-evals, or a table with case_id and score."
+
+
+@command("compare")
+def compare_results(
+    baseline: Annotated[str, typer.Argument(metavar="BASELINE", help=_SIDE)],
+    candidate: Annotated[
+        str, typer.Argument(metavar="CANDIDATE", help="Likewise. FILE#NAME picks one of several versions.")
+    ],
+    segment: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Test each value of this column too. May be repeated.")
+    ] = None,
+    tolerance: Annotated[
+        float | None, typer.Option(metavar="X", help="The drop that counts as harm. By default 0.05, five points.")
+    ] = None,
+    suite: Annotated[
+        Path | None, typer.Option("--suite", metavar="SUITE", help="Score the stored outputs by this suite's checks.")
+    ] = None,
+    strict: StrictOption = False,
+    out: OutOption = DEFAULT_OUT,
+) -> Exit:
+    """Decide between two sets of stored results, without running either version."""
+    from evalkit.cli.notebook import run_notebook
+
+    keys = {"segments": segment or [], "tolerance": tolerance, "suite": suite and str(suite)}
+    outcome = run_notebook({"baseline": baseline, "candidate": candidate, "compare": keys, "strict": strict}, out)
+    say(str(outcome))
+    return Exit(outcome.status)

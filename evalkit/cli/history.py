@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from .app import DEFAULT_OUT, OutOption, SuiteArgument, command, say
+from .main import DEFAULT_OUT, OutOption, SuiteArgument, command, say
 
 # %% ../../nbs/api/cli/history.ipynb #940282a6
 Artifacts = Annotated[
@@ -29,10 +29,10 @@ def history_command(
     out: OutOption = DEFAULT_OUT,
 ) -> None:
     """Show quality and cost over time, the overrides, and any decay or drift."""
-    from evalkit.changes.records import merge
+    from evalkit.changes.history import merge
     from evalkit.data.files import ignored_folder, write_atomic
     from evalkit.data.markup import counted
-    from evalkit.report.sheet import page_html
+    from evalkit.report.document import page_html
     from evalkit.report.timeline import History
 
     if artifacts:

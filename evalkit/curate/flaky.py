@@ -15,8 +15,7 @@ from typing import NamedTuple
 from .caseset import CaseSet, SuiteLike
 from ..data.errors import InputError, suggest
 from ..data.quarantine import Quarantined, add_to_quarantine, read_quarantine, remove_from_quarantine
-from ..data.results import Results, read_results
-from ..data.samples import by_case
+from ..data.results import Results, by_case, read_results
 
 # %% ../../nbs/api/curate/flaky.ipynb #2821a3ef
 ResultsLike = Results | Path | str

@@ -12,17 +12,16 @@ from math import hypot
 from pathlib import Path
 from typing import Any
 
-from .caseset import CaseSet, SuiteLike, is_draft
-from .similar import near_duplicates
+from .caseset import CaseSet, SuiteLike, is_draft, near_duplicates
 from ..data.cases import Case
-from ..data.editing import Change, retagged
+from ..data.editing import CellChanges, retagged
 from ..data.errors import InputError
 from ..data.journal import append_records, read_journal
 from ..data.markup import counted, render, signed
 from ..data.quarantine import read_quarantine
 from ..engine.runner import as_suite, run
 from ..engine.runs import Rate, validity_problem
-from ..engine.strata import stratified
+from ..engine.settings import stratified
 from ..engine.suite import Suite
 
 # %% ../../nbs/api/curate/holdout.ipynb #e9b17609
@@ -82,7 +81,7 @@ def _move(suite: SuiteLike, share: float | None, rotate: bool) -> list[str]:
     if not 0 < share <= 0.5:
         raise InputError("the holdout's share should be above 0 and at most 0.5, such as 0.2.")
     new = [case.id for case in _draw(cases, share, rotate)]
-    changes: dict[str, Change] = dict.fromkeys(new, lambda case: retagged(case, add=["holdout"]))
+    changes: dict[str, CellChanges] = dict.fromkeys(new, lambda case: retagged(case, add=["holdout"]))
     changes |= dict.fromkeys(old if rotate else (), lambda case: retagged(case, remove=["holdout"]))
     if changes:
         cases.edit(changes)

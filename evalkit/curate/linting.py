@@ -15,10 +15,17 @@ from pathlib import Path
 from statistics import NormalDist
 from typing import TYPE_CHECKING
 
-from ..changes.records import case_key, read_records
-from ..checks.lineage import is_pinned
+from ..changes.history import case_key, read_records
 from .caseset import CaseSet
-from .findings import Finding, changed_sources, duplicates, leaks, personal_data, stray_variants, warning
+from evalkit.curate.findings import (
+    LintFinding,
+    changed_sources,
+    duplicates,
+    leaks,
+    personal_data,
+    stray_variants,
+    warning,
+)
 from .flaky import ResultsLike, arms_of, outcomes, stale_entries
 from ..data.bulk import in_bulk
 from ..data.cases import Case
@@ -29,6 +36,7 @@ from ..data.values import fold, shorten
 from ..engine.runner import as_suite
 from ..engine.suite import Suite
 from ..gating.slices import FALSE_ALARMS, FEWEST
+from ..judges.base import is_pinned
 from ..targets.model import ModelTarget
 
 if TYPE_CHECKING:
@@ -44,7 +52,7 @@ def _fewest_that_block(tested: int) -> int:
     return max(FEWEST, floor(NormalDist().inv_cdf(FALSE_ALARMS / max(tested, 1)) ** 2) + 1)
 
 
-def small_segments(suite: Suite) -> Iterator[Finding]:
+def small_segments(suite: Suite) -> Iterator[LintFinding]:
     """Segments that could not block even if all of their cases broke."""
     sizes = {(column, value): size for column in suite.segments for value, size in _units(suite, column).items()}
     checks = sum(check.gates and check.severity != "hard" for check in suite.standings.values())
@@ -55,13 +63,13 @@ def small_segments(suite: Suite) -> Iterator[Finding]:
             segment = f"{column}={shorten(value, 40)}"
             problem = f"the segment {segment} has {counted(size, 'case')}, too few to block even if all broke."
             fix = f"Add at least {needed - size}, or merge it with another."
-            yield Finding("warning", "small_segment", None, problem, fix, suite.document.place("segments"))
+            yield LintFinding("warning", "small_segment", None, problem, fix, suite.document.place("segments"))
 
 # %% ../../nbs/api/curate/linting.ipynb #a13100c9
 RAG_MIX = {"factual": 0.4, "multi_hop": 0.2, "unanswerable": 0.2, "adversarial": 0.1, "formatting": 0.1}
 
 
-def lopsided_mix(suite: Suite) -> Iterator[Finding]:
+def lopsided_mix(suite: Suite) -> Iterator[LintFinding]:
     """Categories whose share of the cases is far from the suite's aim."""
     categories = {*map(fold, _units(suite, "category"))}
     is_rag = "factual" in categories and len(categories - RAG_MIX.keys()) <= len(categories & RAG_MIX.keys())
@@ -73,10 +81,10 @@ def lopsided_mix(suite: Suite) -> Iterator[Finding]:
             if share < wanted / 2 or abs(share - wanted) > 0.15:
                 problem = f"{column}={value} is {share:.0%} of the cases, and the aim is {wanted:.0%}."
                 fix = f"Add cases of {'this kind' if share < wanted else 'the other kinds'}, or change `aim`."
-                yield Finding("warning", "mix", None, problem, fix, suite.document.place("aim"))
+                yield LintFinding("warning", "mix", None, problem, fix, suite.document.place("aim"))
 
 
-def unpinned_models(suite: Suite) -> Iterator[Finding]:
+def unpinned_models(suite: Suite) -> Iterator[LintFinding]:
     """Models whose name can come to mean another model."""
     used = [("checks", model) for check in suite.checks for model in check.models()]
     models = [*used, ("judge", suite.judge), ("target", suite.target)]
@@ -84,12 +92,12 @@ def unpinned_models(suite: Suite) -> Iterator[Finding]:
     for name, key in places.items():
         if not is_pinned(name):
             problem = f"the model `{name}` has no date or revision, so it can change under you."
-            yield Finding(
+            yield LintFinding(
                 "warning", "unpinned_model", None, problem, "Name a dated snapshot.", suite.document.place(key, "model")
             )
 
 # %% ../../nbs/api/curate/linting.ipynb #ae6149e2
-def never_passed(suite: Suite, cases: CaseSet, results: Iterable[ResultsLike] = ()) -> Iterator[Finding]:
+def never_passed(suite: Suite, cases: CaseSet, results: Iterable[ResultsLike] = ()) -> Iterator[LintFinding]:
     """Cases that two versions or more have run, as they are now, without one sample passing."""
     families: dict[str, list[Case]] = {}
     for case in (case for case in suite.cases if case.id not in suite.quarantined):
@@ -116,11 +124,11 @@ def never_passed(suite: Suite, cases: CaseSet, results: Iterable[ResultsLike] = 
             yield warning("never_passed", case, f"has failed in all {versions[case.id]} versions that ran it.", fix)
 
 
-def stale_quarantine(cases: CaseSet) -> Iterator[Finding]:
+def stale_quarantine(cases: CaseSet) -> Iterator[LintFinding]:
     """Entries of the quarantine that are old, or whose case is gone."""
     for entry, why in stale_entries(cases) if cases.document.path else ():
         problem, fix = f"is in quarantine, and {why}.", f"Ask {entry.owner}, then `evalkit quarantine remove`."
-        yield Finding("warning", "stale_quarantine", entry.case, problem, fix, Place(quarantine_path(cases.file)))
+        yield LintFinding("warning", "stale_quarantine", entry.case, problem, fix, Place(quarantine_path(cases.file)))
 
 # %% ../../nbs/api/curate/linting.ipynb #f5e6ff56
 @dataclass(frozen=True, repr=False)
@@ -129,10 +137,10 @@ class Lint:
 
     suite: str
     cases: int
-    findings: Sequence[Finding]
+    findings: Sequence[LintFinding]
 
     @property
-    def errors(self) -> list[Finding]:
+    def errors(self) -> list[LintFinding]:
         """The findings that fail `evalkit lint`."""
         return [finding for finding in self.findings if finding.level == "error"]
 
@@ -141,7 +149,7 @@ class Lint:
         """A row per finding."""
         import pandas as pd
 
-        return pd.DataFrame([(*f[:-1], str(f.place or "")) for f in self.findings], columns=Finding._fields)
+        return pd.DataFrame([(*f[:-1], str(f.place or "")) for f in self.findings], columns=LintFinding._fields)
 
     @property
     def headline(self) -> str:
@@ -150,9 +158,9 @@ class Lint:
         found = f"{counted(errors, 'error')} and {counted(warnings, 'warning')}"
         return f"{self.suite}: {found} in {counted(self.cases, 'case')}"
 
-    def groups(self, most: int | None = 10) -> list[tuple[list[Finding], int]]:
+    def groups(self, most: int | None = 10) -> list[tuple[list[LintFinding], int]]:
         """For each rule, its first findings and how many more it has."""
-        by_rule: dict[tuple[str, str], list[Finding]] = {}
+        by_rule: dict[tuple[str, str], list[LintFinding]] = {}
         for finding in self.findings:
             by_rule.setdefault((finding.level, finding.rule), []).append(finding)
         return [(found[:most], len(found) - len(found[:most])) for found in by_rule.values()]

@@ -33,7 +33,7 @@ from ..data.errors import InputError, Place, suggest
 from ..data.files import write_atomic
 from ..data.markup import counted
 from ..data.personal import Replacement, Scrubber
-from ..data.stored.score_tables import is_error
+from ..data.stored.attempts import is_error
 from ..data.tables import Row, read_table
 from ..data.values import as_list, as_number, as_text, as_truth, digest, fold, is_blank
 

@@ -14,8 +14,8 @@ from typing import Annotated, Literal
 from pydantic import Field, StringConstraints
 
 from .documents import Document, Strict, located
+from .editing import Edits, rewrite
 from .errors import InputError
-from .rewriting import Edits, rewrite
 from .secrets import redact
 from .tables import Row, read_table
 

@@ -16,16 +16,15 @@ from typing import Any, Self
 
 from ..data.errors import InputError, RunStopped
 from ..data.markup import dollars
-from ..data.results import Origin
-from ..data.samples import Sample
+from ..data.results import Origin, Sample
 from ..data.values import shorten
-from .progress import Progress
 from .runs import Run
 from .sampler import Job, Sampler
 from .suite import Suite
 from ..targets.base import Target
 from ..targets.loading import to_target
-from ..targets.threads import wait_for
+from ..targets.progress import Progress
+from ..targets.user_code import wait_for
 
 # %% ../../nbs/api/engine/runner.ipynb #f4d60d71
 Ahead = Callable[[list[Sample]], Iterable[Job]]
@@ -90,7 +89,7 @@ class Runner:
             stopped=self.session.stopped,
         )
         cases = {sample.case_id: suite.cases[order[sample.case_id]] for sample in mine}
-        return Run(mine, cases, origin, self.session.ledger, tuple(self.session.notes), suite)
+        return Run(mine, cases, origin, self.session.usage, tuple(self.session.notes), suite)
 
     async def _take(self, jobs: Sequence[Job], ahead: Ahead | None) -> None:
         await self._start(jobs)
@@ -143,7 +142,7 @@ class Runner:
             self._room.release()
 
     def _show_progress(self) -> None:
-        ledger = self.session.ledger
+        ledger = self.session.usage
         counts = {"cached": ledger.cached.total(), "retried": ledger.retries, "unmeasured": self._lost}
         most = len(self.suite.cases) * self.suite.samples * len(self._sampler.arms)
         in_rounds = "candidate" in self._sampler.arms and len(self._planned) < most

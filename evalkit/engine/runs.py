@@ -18,16 +18,15 @@ from ..data.cases import Case
 from ..data.errors import InputError, suggest
 from ..data.markup import counted, percent, render
 from ..data.outputs import Output
-from ..data.results import Results, read_results, write_results
-from ..data.samples import Sample, Score
+from ..data.results import Results, Sample, Score, read_results, write_results
 from .suite import Suite
-from ..stats.shares import wilson
-from ..targets.ledger import Ledger
+from ..stats.rates import wilson
+from ..targets.usage import Usage
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from evalkit.stats.correction import CorrectedRate
+    from evalkit.stats.agreement import CorrectedRate
 
 # %% ../../nbs/api/engine/runs.ipynb #816eafee
 @dataclass(frozen=True)
@@ -69,7 +68,7 @@ MAX_UNMEASURED = 0.1
 class Run(Results):
     """One version's samples. `ledger` is what their job spent over all of its arms. A loaded run has no `suite`."""
 
-    ledger: Ledger = field(default_factory=Ledger, compare=False)
+    ledger: Usage = field(default_factory=Usage, compare=False)
     notes: tuple[str, ...] = field(default=(), compare=False)
     suite: Suite | None = field(default=None, compare=False)
 
@@ -115,7 +114,7 @@ class Run(Results):
         check = self.origin.checks[name]
         if not check.confusion or check.kind == "pairwise":
             return None
-        from evalkit.stats.correction import correct
+        from evalkit.stats.agreement import correct
 
         rate = self.check_rate(name)
         return correct(rate.value, rate.cases, check.confusion)

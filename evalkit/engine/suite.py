@@ -13,18 +13,17 @@ from typing import Annotated, Any, cast
 
 from pydantic import BeforeValidator, Field, SkipValidation
 
-from ..checks.base import Check, Comparison, Surroundings
-from ..checks.catalog import build_checks, load_plugins
+from ..checks.base import Check, CheckContext, Comparison
+from ..checks.registry import build_checks, load_plugins
 from ..data.cases import Case, load_cases, to_cases
 from ..data.documents import Document, located, read_document
 from ..data.errors import InputError, Place, suggest
 from ..data.markup import counted, render
 from ..data.quarantine import read_quarantine
-from ..data.samples import Standing
+from ..data.results import CheckInfo
 from ..data.tables import record_rows
 from ..data.values import fold, plain
-from .settings import Settings, Tier
-from .strata import stratified
+from .settings import Settings, Tier, stratified
 from ..targets.base import Target
 from ..targets.loading import to_target
 from ..targets.model import ModelTarget
@@ -142,7 +141,7 @@ def _resolve(document: Document) -> dict[str, Any]:
                 "all cases are tagged `holdout` or `needs_review`." if every_case else "there are no cases."
             )
     plugins = load_plugins(replace(document, data=list(keys.pop("plugins", [])), keys=("plugins",)))
-    surroundings = Surroundings(document.folder, cast(ModelTarget | None, judge), getattr(target, "model", None))
+    surroundings = CheckContext(document.folder, cast(ModelTarget | None, judge), getattr(target, "model", None))
     checks = build_checks(document.at("checks"), surroundings, plugins)
     _refuse_misfits(every_case, checks)
     if path := document.path:
@@ -196,9 +195,9 @@ class Suite(Settings):
         return self.tiers[self.tier_name] if self.tier_name else Tier()
 
     @property
-    def standings(self) -> dict[str, Standing]:
+    def standings(self) -> dict[str, CheckInfo]:
         """What each check is and whether it may decide, by its name."""
-        return {check.name: check.standing() for check in self.checks}
+        return {check.name: check.info() for check in self.checks}
 
     def for_tier(self, name: str, share: float | None = None) -> "Suite":
         """The suite with only that tier's cases, checks and samples, or with a stratified `share` of its cases."""

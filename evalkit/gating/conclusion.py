@@ -14,25 +14,21 @@ import numpy as np
 
 from ..data.cases import Case
 from ..data.errors import InputError
-from ..data.markup import counted
+from ..data.markup import counted, listed
 from ..engine.runs import Run
 from ..engine.settings import Settings
-from .decision import Decision, Level
-from .evidence import Evidence
-from .looks import last_look
-from .margin import column_scale
+from .decision import GRAVITY, Decision, Level, Verdict, gravest
+from .design import BASELINE, CANDIDATE, OVERALL, Design, column_scale, final_analysis
+from .evidence import ARMS, Evidence, SampleTable, check_design, design_of
 from .notes import notes_on
-from .outcome import weigh
-from .reasons import Findings, explain
-from .tally import ARMS, Tally, check_terms, terms_of
-from .terms import BASELINE, CANDIDATE, GRAVITY, OVERALL, Terms, Verdict, gravest
-from .usage import weigh_usage
-from .wording import listed
-from ..stats.power import noise_floor, smallest_drop
-from ..stats.rates import Mask, pass_power_k
+from .outcome import evaluate
+from .reasons import Explanation, explain
+from .usage import evaluate_usage
+from ..stats.paired import noise_floor, smallest_drop
+from ..stats.repeats import Mask, pass_power_k
 
 # %% ../../nbs/api/gating/conclusion.ipynb #dbe233a3
-def _sharpness(found: Findings) -> dict[str, Any]:
+def _sharpness(found: Explanation) -> dict[str, Any]:
     terms, overall = found.terms, found.outcome.overall
     if not overall or not len(d := overall.pairs.d):
         return {}
@@ -41,7 +37,7 @@ def _sharpness(found: Findings) -> dict[str, Any]:
     taken = np.maximum(found.outcome.evidence.planned.taken[:, terms.whole.cases], 1)
     samples = 1 / float((1 / taken).mean()) if overall.look.last else terms.samples
     cases = len(d) if overall.look.rounds >= 1 else terms.whole.size
-    drop = smallest_drop(2 * noise / samples, cases, overall.margin, last_look(terms).block)
+    drop = smallest_drop(2 * noise / samples, cases, overall.margin, final_analysis(terms).block)
     factor = column_scale(terms, OVERALL).factor
     return {
         "noise_floor": noise_floor(noise, cases, samples),
@@ -49,7 +45,7 @@ def _sharpness(found: Findings) -> dict[str, Any]:
     }
 
 # %% ../../nbs/api/gating/conclusion.ipynb #3d763f49
-def _pass_k(found: Findings) -> dict[int, tuple[float, float]]:
+def _pass_k(found: Explanation) -> dict[int, tuple[float, float]]:
     planned, cases = found.outcome.evidence.planned, found.terms.whole.cases
     cases = cases[planned.taken[:, cases].all(axis=0)]
     passed, measured = planned.passed[:, cases, OVERALL], planned.measured[:, cases, OVERALL]
@@ -60,12 +56,12 @@ def _pass_k(found: Findings) -> dict[int, tuple[float, float]]:
     return {k: (before, after) for k, (before, after) in enumerate(curves, start=1)} if most > 1 else {}
 
 # %% ../../nbs/api/gating/conclusion.ipynb #251d78f7
-def conclude(found: Findings, baseline: Run | None, candidate: Run, settings: Settings) -> Decision:
+def conclude(found: Explanation, baseline: Run | None, candidate: Run, settings: Settings) -> Decision:
     """The decision for these findings, without what it cost."""
     reasons, latency, price = explain(found), None, None
     if baseline:
-        latency, slower = weigh_usage([baseline, candidate], "latency", settings.limits.latency)
-        price, dearer = weigh_usage([baseline, candidate], "cost", settings.limits.cost)
+        latency, slower = evaluate_usage([baseline, candidate], "latency", settings.limits.latency)
+        price, dearer = evaluate_usage([baseline, candidate], "cost", settings.limits.cost)
         reasons += [*slower, *dearer]
     changes = found.slices.values()
     return Decision(
@@ -101,19 +97,19 @@ def naming(decision: Decision, one_sided: Sequence[Sequence[str]]) -> Decision:
     return replace(decision, one_sided=sides, notes=(*notes, *decision.notes))
 
 # %% ../../nbs/api/gating/conclusion.ipynb #8f7e0840
-def _terms_in_hand(tally: Tally, runs: Sequence[Run], cases: Sequence[Case], settings: Settings) -> Terms:
+def _terms_in_hand(tally: SampleTable, runs: Sequence[Run], cases: Sequence[Case], settings: Settings) -> Design:
     def on_cases(rows: list[bool]) -> Mask:
         return np.bincount(tally.case, rows, len(cases)) > 0
 
     unscored = ~on_cases([bool(sample.scores) for sample in tally.samples])
     checks = [
-        check_terms(name, standing, on_cases([name in sample.scores for sample in tally.samples]) | unscored)
+        check_design(name, standing, on_cases([name in sample.scores for sample in tally.samples]) | unscored)
         for name, standing in runs[CANDIDATE].origin.checks.items()
     ]
     for index, check in enumerate(checks):
         if check.name not in runs[BASELINE].origin.checks:  # then there is nothing to compare it with
             checks[index] = replace(check, cases=np.zeros(0, np.int64))
-    terms = terms_of(cases, checks, settings, {case_id for run in runs for case_id in run.origin.quarantined})
+    terms = design_of(cases, checks, settings, {case_id for run in runs for case_id in run.origin.quarantined})
     gated = on_cases([sample.passed is not None or bool(sample.error) for sample in tally.samples])
     return replace(terms, gated=gated, samples=int(np.bincount(tally.case[tally.arm == CANDIDATE]).max()))
 
@@ -135,11 +131,11 @@ def decide(baseline: Run, candidate: Run, settings: Settings | None = None) -> D
     if len(one_sided[CANDIDATE]) == len(candidate.cases):
         raise InputError("the two runs have no case id in common, so nothing can be compared.")
     cases = list({**baseline.cases, **candidate.cases}.values())
-    tally = Tally(cases, candidate.origin.checks)
+    tally = SampleTable(cases, candidate.origin.checks)
     for arm, run in enumerate(runs):
         tally.add(arm, run.samples)
     extra = np.array([sample.extra for sample in tally.samples])
     terms = _terms_in_hand(tally, runs, cases, settings)
-    outcome = weigh(terms, Evidence(tally.counts(~extra), confirming=tally.counts(extra) if extra.any() else None))
-    found = Findings(terms, outcome, [case.id for case in cases], (baseline.samples, candidate.samples), final=True)
+    outcome = evaluate(terms, Evidence(tally.counts(~extra), confirming=tally.counts(extra) if extra.any() else None))
+    found = Explanation(terms, outcome, [case.id for case in cases], (baseline.samples, candidate.samples), final=True)
     return naming(conclude(found, baseline, candidate, settings), one_sided)

@@ -8,18 +8,18 @@ __all__ = ['notes_on']
 # %% ../../nbs/api/gating/notes.ipynb #254ba40b
 from collections.abc import Iterator, Mapping
 
-from ..data.markup import counted
-from ..data.samples import Standing
-from .margin import column_scale
+from ..data.markup import counted, listed, points
+from ..data.results import CheckInfo
+from .decision import Verdict
+from .design import OVERALL, column_scale
+from .evidence import ARMS
 from .must_pass import guarded
-from .reasons import Findings
-from .tally import ARMS
-from .terms import OVERALL, Verdict
-from .wording import difference, listed, points
-from ..stats.power import cases_needed
+from .reasons import Explanation
+from .wording import difference
+from ..stats.paired import cases_needed
 
 # %% ../../nbs/api/gating/notes.ipynb #c2728ce8
-def _suspects(found: Findings) -> Iterator[str]:
+def _suspects(found: Explanation) -> Iterator[str]:
     slices = sorted((change for change in found.slices.values() if change.suspect), key=lambda change: change.hi)
     needed = {
         (each.slice.kind, each.slice.name): cases_needed(len(each.pairs.d), -each.pairs.flip, each.z)
@@ -43,7 +43,7 @@ def _suspects(found: Findings) -> Iterator[str]:
             yield f"{counted(len(ids), 'must-pass case')} {what}: {listed(ids)}."
 
 # %% ../../nbs/api/gating/notes.ipynb #1c09e052
-def _judges(found: Findings, standings: Mapping[str, Standing]) -> Iterator[str]:
+def _judges(found: Explanation, standings: Mapping[str, CheckInfo]) -> Iterator[str]:
     for name, standing in standings.items():
         if standing.missing:
             yield f"`{name}` only reports: {standing.missing}."
@@ -56,7 +56,7 @@ def _judges(found: Findings, standings: Mapping[str, Standing]) -> Iterator[str]
         )
 
 
-def _coverage(found: Findings) -> Iterator[str]:
+def _coverage(found: Explanation) -> Iterator[str]:
     terms, validity = found.terms, found.outcome.validity
     for arm, name in enumerate(ARMS):
         if validity.unmeasured[arm] and arm not in validity.broken_arms:
@@ -78,6 +78,6 @@ def _coverage(found: Findings) -> Iterator[str]:
         yield "The candidate passes 100% of the samples. The suite may be too easy to show a change: add harder cases."
 
 
-def notes_on(found: Findings, standings: Mapping[str, Standing]) -> list[str]:
+def notes_on(found: Explanation, standings: Mapping[str, CheckInfo]) -> list[str]:
     """The notes for a decision, the most pressing first."""
     return [*_suspects(found), *_judges(found, standings), *_coverage(found)]

@@ -6,14 +6,14 @@ The widgets are imported on first use, so that the rest of this package works wi
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from evalkit.lab.extra import missing_extra
+from evalkit.lab.starter import missing_extra
 
 if TYPE_CHECKING:
-    from evalkit.lab.board import Modes as Modes
+    from evalkit.lab.modes import Modes as Modes
     from evalkit.lab.label import Label as Label
     from evalkit.lab.review import Review as Review
 
-_HOMES = {"Label": "label", "Modes": "board", "Review": "review"}
+_HOMES = {"Label": "label", "Modes": "modes", "Review": "review"}
 __all__ = list(_HOMES)
 
 

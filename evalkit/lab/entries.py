@@ -17,11 +17,9 @@ from zlib import crc32
 from ..data.bulk import in_bulk
 from ..data.cases import Case
 from ..data.errors import InputError
-from ..data.labels import Item
 from ..data.outputs import Output, Passage, ToolCall
 from ..data.personal import Scrubber
-from ..data.results import read_results
-from ..data.samples import Sample, by_case
+from ..data.results import Sample, by_case, read_results
 from ..data.secrets import redact
 from ..data.tables import Row, read_table
 from ..data.values import as_list, as_text, as_truth, fold, is_blank
@@ -29,6 +27,7 @@ from ..engine.runner import as_suite
 from ..engine.runs import Run
 from ..engine.suite import Suite
 from ..gating.decision import Decision, case_changes
+from ..judges.labels import Item
 
 # %% ../../nbs/api/lab/entries.ipynb #eed43e5d
 def _grade(sample: Sample) -> int:

@@ -13,7 +13,7 @@ from functools import cached_property
 from ..data.errors import InputError, suggest
 from ..data.values import as_text, fold
 from .entries import Entry, Source
-from .notes import Findings
+from .notes import Annotations
 
 # %% ../../nbs/api/lab/filters.ipynb #71dec46e
 Test = Callable[[Entry], object]
@@ -44,13 +44,13 @@ def _same(value: str, others: Iterable[str]) -> bool:
     return any(other.replace('"', "").casefold() == value.casefold() for other in others)
 
 # %% ../../nbs/api/lab/filters.ipynb #72584e00
-def _among(keys: Iterable[str], found: Findings) -> Test:
+def _among(keys: Iterable[str], found: Annotations) -> Test:
     wanted = set(keys)
     cases = {found.read[key] for key in wanted}
     return lambda entry: entry.case.id in cases and entry.key in wanted
 
 
-def _state(value: str, found: Findings) -> Test:
+def _state(value: str, found: Annotations) -> Test:
     read = _among(found.read, found)
     noted = _among((note.key for note in found.notes.values()), found)
     states = STATES | {"unread": lambda entry: not read(entry), "noted": noted}
@@ -59,7 +59,7 @@ def _state(value: str, found: Findings) -> Test:
     return states[value]
 
 
-def _text(value: str, found: Findings, quiet: Collection[str]) -> Test:
+def _text(value: str, found: Annotations, quiet: Collection[str]) -> Test:
     wanted = value.casefold()
     noted = _among((note.key for note in found.notes.values() if wanted in note.text.casefold()), found)
 
@@ -89,7 +89,7 @@ class Filters:
     def _columns(self) -> set[str]:
         return set(map(fold, set().union(*(entry.case for entry in self.entries))))
 
-    def _test(self, name: str, value: str, found: Findings) -> Test:
+    def _test(self, name: str, value: str, found: Annotations) -> Test:
         if name == "is":
             return _state(value.lower(), found)
         if name == "check":
@@ -110,7 +110,7 @@ class Filters:
             raise InputError(f"There is no `{name}:`. {suggest(name, names)} To look for text, put it in quotes.")
         return lambda entry: _same(value, entry.case.segment(name))
 
-    def apply(self, where: str, found: Findings) -> list[Entry]:
+    def apply(self, where: str, found: Annotations) -> list[Entry]:
         """The entries for which every term of `where` holds."""
         entries = self.entries
         for minus, name, value in terms(where):
@@ -129,7 +129,7 @@ class Filters:
         terms = [f"is:{state}" for state in [*self.states, "unread", "noted"]] + [term("check", c) for c in self.checks]
         return terms + [term(name, value) for name, seen in values.items() for value in sorted(seen)]
 
-    def suggestions(self, found: Findings) -> Sequence[str]:
+    def suggestions(self, found: Annotations) -> Sequence[str]:
         """Terms to offer while a person types."""
         own = [term("mode", note.mode) for note in found.notes.values() if note.mode]
         own += [term("tag", tag) for tags in found.tags.values() for tag in tags]

@@ -13,27 +13,27 @@ from pathlib import Path
 from typing import Any, Literal, cast
 
 from ..checks.base import Comparison, NoSuchField, PairCheck
-from ..checks.calibration import Calibration
-from ..checks.evidence import Exhibit
-from ..checks.judge import Judge
-from ..checks.rubrics import Questioner
-from ..data import labels, markup
+from ..data import markup
 from ..data.cases import Case
 from ..data.documents import read_document
 from ..data.errors import InputError
-from ..data.labels import Draw, Item, Verdict, default_labeller, latest
 from ..data.outputs import Output
 from ..data.values import as_text, digest
-from ..engine.calibrating import judge_of
 from ..engine.runner import run
 from ..engine.suite import Suite, suite_path
+from ..judges import labels
+from ..judges.base import Judge
+from ..judges.calibration import Calibration
+from ..judges.examples import Example
+from ..judges.improvement import judge_of
+from ..judges.labels import Draw, Item, LabelValue, default_labeller, latest
+from ..judges.rubrics import Questioner
+from .cases import DraftReview
 from .content import asked, compared, custom, parts, prose
-from .drafts import Drafts
 from .entries import Source, open_source
-from .panel import UNDO, Field, Key, Panel
-from .pool import Drawn, draw_pool
-from .seen import Seen, seen_as
-from ..targets.templates import fill
+from .panel import UNDO, FormField, Key, Panel
+from .pool import Drawn, Seen, draw_pool, seen_as
+from ..targets.prompts import fill
 
 # %% ../../nbs/api/lab/label.ipynb #102a89df
 def _open(source: Any, suite: Suite | Path | str | None, check: str | None) -> tuple[Source, Suite, Judge]:
@@ -94,7 +94,7 @@ class Label(Panel):
     """
 
     title = "Label"
-    drafts = Drafts
+    drafts = DraftReview
     stage: Literal["blind", "enough", "result", "disputes"]
 
     def __init__(
@@ -134,7 +134,7 @@ class Label(Panel):
         return {index: drawn for index, drawn in enumerate(self.pool) if not seen or seen_as(drawn.item) not in seen}
 
     def _unlabelled(self) -> Drawn | None:
-        exhibits, mine = {e.item.id: e for e in self.calibration.exhibits}, latest(self.mine, self.by)
+        exhibits, mine = {e.item.id: e for e in self.calibration.examples}, latest(self.mine, self.by)
         for index, drawn in (unseen := self._unseen()).items():
             known = exhibits.get(drawn.item.id)
             taken = known and (known.tuning or self.by in known.final or (known.final and index % _SHARED_EVERY))
@@ -148,7 +148,7 @@ class Label(Panel):
         needs_more = self.wanted > 0 or not all(need.met for need in self.calibration.needs[:3])
         self.stage = "blind" if self.drawn and needs_more else "enough"
 
-    def _disputes(self) -> list[Exhibit]:
+    def _disputes(self) -> list[Example]:
         looked = {label.item.id for label in self.mine if not label.blind}
         open_ = [e for e in self.calibration.counting if e.item.id not in looked and self.source.allows(e.item.case)]
         return [e for e in open_ if e.verdict and e.blind.get(self.by, e.verdict) != e.verdict]
@@ -171,7 +171,7 @@ class Label(Panel):
         if isinstance(self.judge, PairCheck):
             return [Key(["a"], "left", "A is better"), Key(["b"], "right", "B is better"), Key(["t"], "tie", "tie")]
         good, bad = ("yes", "no") if getattr(self.judge, "expect", True) else ("no", "yes")
-        why = [Key(["n"], "explain", "fail with a note", [Field("note", "Why?")])] if self.stage == "blind" else []
+        why = [Key(["n"], "explain", "fail with a note", [FormField("note", "Why?")])] if self.stage == "blind" else []
         return [Key(["p"], "pass", f"pass ({good})"), Key(["f"], "fail", f"fail ({bad})"), *why]
 
     def bindings(self) -> list[Key]:
@@ -180,7 +180,7 @@ class Label(Panel):
         if self.stage == "blind":
             return [*self._verdict_keys(), Key(["d"], "defer", "defer"), UNDO, *views]
         if self.stage == "disputes":
-            why = [Key(["n"], "explain", "keep with a note", [Field("note", "What did the judge miss?")])]
+            why = [Key(["n"], "explain", "keep with a note", [FormField("note", "What did the judge miss?")])]
             return [Key(["Enter"], "keep", "keep my label"), *self._verdict_keys(), *why, UNDO, *views]
         if self.stage == "enough":
             return [Key(["Enter"], "reveal", "see how the judge did"), *more, UNDO]
@@ -201,10 +201,10 @@ class Label(Panel):
         shown |= {"dispute": self.dispute} if self.stage == "disputes" else {}
         return markup.render("lab/label.html", panel=self, needs=self.calibration.needs[:3], **shown)
 
-    def _give(self, verdict: Verdict, note: str = "") -> str:
+    def _give(self, verdict: LabelValue, note: str = "") -> str:
         if not (item := self.item):
             raise InputError("There is no item on screen.")
-        label = labels.Label(self.judge.name, item, verdict, self.by, note=note.strip(), judge=self.judge.version)
+        label = labels.HumanLabel(self.judge.name, item, verdict, self.by, note=note.strip(), judge=self.judge.version)
         if self.stage == "blind" and self.drawn:
             self.judge.remember([(item, self.drawn.score)] if self.drawn.score else [])
             is_blind = seen_as(item) not in self.seen.items(self.judge.version)  # A Review may be open beside this.
@@ -225,7 +225,7 @@ class Label(Panel):
         return self._give("fail")
 
     def on_explain(self, note: str) -> str:
-        return self._give("fail" if self.stage == "blind" else cast(Verdict, self.dispute.blind[self.by]), note)
+        return self._give("fail" if self.stage == "blind" else cast(LabelValue, self.dispute.blind[self.by]), note)
 
     def on_defer(self) -> str:
         return self._give("defer")

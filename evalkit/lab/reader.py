@@ -15,15 +15,15 @@ from typing import Any
 from ..data import markup
 from ..data.bulk import in_bulk
 from ..data.errors import InputError
-from ..data.labels import Item, default_labeller
 from ..data.values import shorten
 from ..engine.suite import Suite
+from ..judges.labels import Item, default_labeller
 from .content import asked, compared, custom, parts, prose
 from .entries import Entry, open_source
 from .filters import Filters, terms
 from .notes import Notes, notes_path
-from .panel import BACK, NEXT, Field, Key, Panel
-from .seen import Seen
+from .panel import BACK, NEXT, FormField, Key, Panel
+from .pool import Seen
 
 # %% ../../nbs/api/lab/reader.ipynb #b7a9a19a
 def entry_view(entry: Entry, render: Callable[[Entry], Any] | None) -> dict[str, Any]:
@@ -150,12 +150,12 @@ class Reader(Panel):
     def bindings(self) -> list[Key]:
         options = self.filters.suggestions(self.notes.found)
         example = 'is:failed language:de -tag:known "refund"'
-        where = Field("where", "Show only", self.where, example, options, words=True, selected=True)
+        where = FormField("where", "Show only", self.where, example, options, words=True, selected=True)
         return [
             NEXT,
             BACK,
             Key(["/"], "filter", "filter", [where]),
-            Key(["g"], "go", "go to", [Field("to", "A case's id, or a position such as #12")], main=False),
+            Key(["g"], "go", "go to", [FormField("to", "A case's id, or a position such as #12")], main=False),
             Key(["x"], "whole", "fold the trace" if self.whole else "whole trace"),
             Key(["r"], "raw", "formatted" if self.raw else "raw text", main=False),
             *([Key(["v"], "reveal", "show the judge", main=False)] if self._hidden() else []),

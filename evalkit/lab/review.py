@@ -15,9 +15,9 @@ from ..data.errors import InputError
 from ..data.quarantine import add_to_quarantine, read_quarantine, remove_from_quarantine
 from ..data.values import as_list, shorten
 from ..engine.suite import Suite
-from .keeping import case_form, keep_case, restore_case, typed_cells
+from .cases import case_form, keep_case, restore_case, typed_cells
 from .notes import Note
-from .panel import UNDO, Field, Key
+from .panel import UNDO, FormField, Key
 from .reader import Reader
 
 if TYPE_CHECKING:
@@ -42,17 +42,21 @@ class Review(Reader):
             return [*super().bindings(), UNDO]
         found, own = self.notes.found, self._own_note()
         known = sorted({tag for tags in found.tags.values() for tag in tags})
-        tags = Field("tags", "Tags", "".join(f"{tag} " for tag in found.tags.get(self.entry.key, [])), "", known, True)
+        tags = FormField(
+            "tags", "Tags", "".join(f"{tag} " for tag in found.tags.get(self.entry.key, [])), "", known, True
+        )
         earlier = list(dict.fromkeys(note.text for note in reversed(found.notes.values()) if len(note.text) <= 60))
         keys = [
             Key(["p"], "pass", "pass"),
             Key(["f"], "fail", "fail"),
             Key(["d"], "defer", "defer"),
-            Key(["n"], "note", "note", [Field("text", "What went wrong?", options=earlier[:100])]),
+            Key(["n"], "note", "note", [FormField("text", "What went wrong?", options=earlier[:100])]),
             Key(["t"], "tag", "tag", [tags]),
         ]
         if own:
-            keys.append(Key(["e"], "edit", "edit note", [Field("text", "Your note. Empty it to delete it.", own.text)]))
+            keys.append(
+                Key(["e"], "edit", "edit note", [FormField("text", "Your note. Empty it to delete it.", own.text)])
+            )
         return [*keys, *self._suite_keys(), UNDO, *super().bindings()]
 
     def _save(self, action: str, **parts: Any) -> None:
@@ -138,13 +142,15 @@ class Review(Reader):
         if not self.source.suite:
             return [Key(["c"], "case", "make a case", main=False), Key(["q"], "quarantine", "quarantine", main=False)]
         is_new, case = self._case_to_keep()
-        fields = [Field(name, name, text, selected=True) for name, text in case_form(self._suite, case, is_new).items()]
+        fields = [
+            FormField(name, name, text, selected=True) for name, text in case_form(self._suite, case, is_new).items()
+        ]
         keys = [Key(["c"], "case", "make a case" if is_new else "set expected", fields)]
         if is_new:
             return keys
         if self._quarantined():
             return [*keys, Key(["q"], "quarantine", "end quarantine")]
-        reason = Field("reason", "Why should this case not decide?")
+        reason = FormField("reason", "Why should this case not decide?")
         return [*keys, Key(["q"], "quarantine", "quarantine", [reason])]
 
     def _case_to_keep(self) -> tuple[bool, Case]:

@@ -19,7 +19,7 @@ from ..data.cases import Case
 from ..data.outputs import Output, Tokens
 from ..engine.suite import Suite
 from ..gating.decision import Decision
-from ..gating.live import gate
+from ..gating.gate import gate
 
 # %% ../../nbs/api/report/example.ipynb #5fe5d4d7
 _FACTS = {"refund": "30 days", "delivery": "5 days", "repair": "14 days", "exchange": "21 days"}

@@ -15,19 +15,18 @@ from typing import Any
 
 import yaml
 
+from ..analysis.slices import DiscoveredSlice, find_slices
 from ..data.bulk import in_bulk
 from ..data.files import ignored_folder, write_atomic
 from ..data.markup import render
 from ..data.results import write_results
 from ..gating.decision import Decision
-from . import findings
-from .diffs import Pieces, abridged, differences
-from .exhibits import Exhibits
+from . import facts
+from .cases import CasePairs, Pieces, abridged, differences
+from .document import Block, page_html
 from .folder import Blocked, clear_folder
-from .leads import Lead, find_slices
-from .markdown import printable
-from .sheet import Part, page_html
-from .single import SHOWN_CASES, rate_rows
+from .formats import printable
+from .run import SHOWN_CASES, rate_rows
 from .summary import decision_junit, decision_summary
 
 # %% ../../nbs/api/report/page.ipynb #79c73b5f
@@ -50,7 +49,7 @@ def changed_keys(decision: Decision) -> list[tuple[str, Pieces, Pieces]]:
 LIST_BYTES = 6_000_000
 
 
-def _listed(exhibits: Exhibits, names: Sequence[str], room: int) -> Iterator[str]:
+def _listed(exhibits: CasePairs, names: Sequence[str], room: int) -> Iterator[str]:
     for name in names:
         html = render("report/case.html", exhibit=exhibits[name], width=1500, unfolded=False)
         if (room := room - len(html.encode())) < 0:
@@ -58,7 +57,7 @@ def _listed(exhibits: Exhibits, names: Sequence[str], room: int) -> Iterator[str
         yield html
 
 
-def _lists(exhibits: Exhibits, paired: bool) -> Iterator[tuple[str, list[str], int]]:
+def _lists(exhibits: CasePairs, paired: bool) -> Iterator[tuple[str, list[str], int]]:
     worse = ("More that got worse" if paired else "More that fail", exhibits.worse[SHOWN_CASES:], 0.75)
     for title, names, share in (
         worse,
@@ -78,46 +77,46 @@ class Report:
     link: str = ""
 
     @cached_property
-    def leads(self) -> list[Lead]:
+    def leads(self) -> list[DiscoveredSlice]:
         """The slices that regressed most, where any stands out from noise."""
         return [] if self.decision.verdict == "INVALID" else find_slices(self.decision)
 
     @cached_property
-    def verdict(self) -> Part:
+    def verdict(self) -> Block:
         """The verdict and why, with the interval drawn against the tolerance."""
-        words = {"advice": findings.advice(self.decision), "grounds": findings.grounds(self.decision)}
+        words = {"advice": facts.advice(self.decision), "grounds": facts.grounds(self.decision)}
         worst = [self._exhibits[name] for name in self._exhibits.worse[:3]]
         return self._part("verdict", leads=self.leads, worst=worst, **words)
 
     @cached_property
-    def breakdown(self) -> Part:
+    def breakdown(self) -> Block:
         """Each check, segment and floor, and the kinds of failure."""
         decision, run = self.decision, self.decision.candidate
         rates = rate_rows(run) if run and run.samples and not decision.overall else []
-        floors = [(level, findings.floor_status(level)) for level in decision.floors]
-        groups, labels = findings.groups(decision), findings.labels(decision)
+        floors = [(level, facts.floor_status(level)) for level in decision.floors]
+        groups, labels = facts.groups(decision), facts.labels(decision)
         return self._part("breakdown", groups=groups, floors=floors, rates=rates, labels=labels)
 
     @cached_property
-    def worst(self) -> Part:
+    def worst(self) -> Block:
         """The five worst cases."""
         cases = [self._exhibits[name] for name in self._exhibits.worse[:SHOWN_CASES]]
         return self._part("worst", cases=cases, total=len(self._exhibits.worse))
 
     @cached_property
-    def change(self) -> Part:
+    def change(self) -> Block:
         """How the two versions differ."""
         return self._part("change", keys=changed_keys(self.decision))
 
     @cached_property
-    def run(self) -> Part:
+    def run(self) -> Block:
         """What this run could see, what it left out, and what it cost."""
-        facts = {"How sure this is": findings.certainty, "Cost and latency": findings.spending}
-        shown = {title: found for title, find in facts.items() if (found := find(self.decision))}
+        sections = {"How sure this is": facts.certainty, "Cost and latency": facts.spending}
+        shown = {title: found for title, find in sections.items() if (found := find(self.decision))}
         return self._part("run", facts=shown)
 
     @cached_property
-    def flips(self) -> Part:
+    def flips(self) -> Block:
         """Every other case that differs between the versions."""
         return self._part("flips", lists=list(_lists(self._exhibits, self.decision.baseline is not None)))
 
@@ -134,7 +133,7 @@ class Report:
         write_atomic(out / "report.html", page_html(f"{decision.verdict} {decision.suite}", self._parts()))
         write_atomic(out / "summary.md", decision_summary(decision, self.link, self.leads))
         write_atomic(out / "junit.xml", decision_junit(decision, self.strict))
-        more = {"exit_status": decision.exit_status(self.strict), "advice": findings.advice(decision)}
+        more = {"exit_status": decision.exit_status(self.strict), "advice": facts.advice(decision)}
         stored = decision.to_dict() | more
         write_atomic(out / "decision.json", json.dumps(stored, indent=2, ensure_ascii=False) + "\n")
 
@@ -144,11 +143,11 @@ class Report:
             raise Blocked(printable(repr(self.decision)))
 
     @cached_property
-    def _exhibits(self) -> Exhibits:
-        return Exhibits(self.decision)
+    def _exhibits(self) -> CasePairs:
+        return CasePairs(self.decision)
 
-    def _part(self, name: str, **values: Any) -> Part:
-        return Part(name, printable(render(f"report/{name}.html", decision=self.decision, **values)).strip())
+    def _part(self, name: str, **values: Any) -> Block:
+        return Block(name, printable(render(f"report/{name}.html", decision=self.decision, **values)).strip())
 
     def _parts(self) -> list[str]:
         return [part.html for part in (self.verdict, self.breakdown, self.worst, self.change, self.run, self.flips)]
@@ -157,4 +156,4 @@ class Report:
         return f"<Report {self.decision!r}>"
 
     def _repr_html_(self) -> str:
-        return Part("report", "".join(self._parts()))._repr_html_()
+        return Block("report", "".join(self._parts()))._repr_html_()

@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from ..changes.git import Repository
 from ..changes.github import PullRequest, add_step_summary, put_comment, run_url
-from .markdown import fenced, inline
+from .formats import fenced, inline
 
 # %% ../../nbs/api/report/posting.ipynb #2141b8aa
 def _subject(suite: Path) -> str:

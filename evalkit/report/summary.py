@@ -10,15 +10,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from urllib.parse import quote
 
+from ..analysis.slices import DiscoveredSlice
 from ..data.markup import counted, percent, signed
-from ..data.samples import by_case
+from ..data.results import by_case
 from ..gating.decision import Change, Decision, Notice
-from . import findings
-from .exhibits import Exhibit, Exhibits
-from .junit import Entry, Status, junit_xml
-from .leads import Lead
-from .markdown import fenced, folded, inline, joined, table
-from .single import SHOWN_CASES, case_entry, rate_rows
+from . import facts
+from .cases import CasePair, CasePairs
+from .formats import JUnitCase, Status, fenced, folded, inline, joined, junit_xml, table
+from .run import SHOWN_CASES, case_entry, rate_rows
 
 # %% ../../nbs/api/report/summary.ipynb #388a0335
 _SIGNS = {"PROMOTE": "✅", "HOLD": "⏸️", "ROLLBACK": "⛔", "INVALID": "⚠️", "SKIP": "⏭️"}
@@ -38,8 +37,8 @@ def _head(decision: Decision) -> Iterator[str]:
     where = " · ".join(filter(None, [decision.suite, decision.tier]))
     yield f"### {_SIGNS[decision.verdict]} {decision.verdict}{inline(f': {where}', 120) if where else ''}"
     yield from (_notice(notice) for notice in decision.notices if notice.kind == "weakened")
-    first, *others = findings.grounds(decision) or [""]
-    yield f"**{findings.advice(decision)}.** {inline(first)}"
+    first, *others = facts.grounds(decision) or [""]
+    yield f"**{facts.advice(decision)}.** {inline(first)}"
     yield _bullets(others)
     yield from (_notice(notice) for notice in decision.notices if notice.kind not in ("weakened", "hint"))
 
@@ -53,13 +52,11 @@ def _tables(decision: Decision) -> Iterator[str]:
     header = ["", "Cases", "Baseline", "Candidate", "Change in points", ""]
     if decision.overall:
         rows = [_cells("Overall", decision.overall, "blocks" * decision.overall.blocks)]
-        for group in findings.groups(decision):
+        for group in facts.groups(decision):
             prefix = "" if group.title == "Checks" else group.title.removesuffix(" checks") + ": "
             for row in group.rows[:10]:
                 name = row.change.name if row.change.kind == "segment" else prefix + row.name
-                rows.append(
-                    _cells(name, row.change, ", ".join(filter(None, [findings.status(row.change), row.remark])))
-                )
+                rows.append(_cells(name, row.change, ", ".join(filter(None, [facts.status(row.change), row.remark]))))
             if rest := group.left_out + len(group.rows[10:]):
                 rows.append([f"{prefix}{rest:,} more", *[""] * 5])
         yield table(header, rows, most=60)
@@ -67,17 +64,17 @@ def _tables(decision: Decision) -> Iterator[str]:
         rates = [("Overall", str(decision.candidate.pass_rate)), *rate_rows(decision.candidate)]
         yield table(["", "Pass rate (95% interval)"], rates)
     floors = [
-        [level.name, *map(percent, (level.floor, level.baseline, level.candidate)), findings.floor_status(level)]
+        [level.name, *map(percent, (level.floor, level.baseline, level.candidate)), facts.floor_status(level)]
         for level in decision.floors
     ]
     yield table(["Floor on", "At least", "Baseline", "Candidate", ""], floors)
     arms = ["Baseline", "Candidate"][-len(decision.runs) :]
     yield table(
-        ["Cases with a failure of this kind", *arms], [[name, *map(str, ns)] for name, ns in findings.labels(decision)]
+        ["Cases with a failure of this kind", *arms], [[name, *map(str, ns)] for name, ns in facts.labels(decision)]
     )
 
 # %% ../../nbs/api/report/summary.ipynb #723de9ac
-def _case(exhibit: Exhibit) -> str:
+def _case(exhibit: CasePair) -> str:
     marks = "".join(
         f" · {mark}" for mark in ["must pass"] * exhibit.case.must_pass + [exhibit.after.shown.label] if mark
     )
@@ -90,14 +87,14 @@ def _case(exhibit: Exhibit) -> str:
     return "\n\n".join(filter(None, blocks))
 
 
-def decision_summary(decision: Decision, link: str = "", leads: Sequence[Lead] = ()) -> str:
+def decision_summary(decision: Decision, link: str = "", leads: Sequence[DiscoveredSlice] = ()) -> str:
     """The Markdown for a comment or a step summary, within GitHub's limits. `link` is where the report is."""
-    exhibits = Exhibits(decision)
+    exhibits = CasePairs(decision)
     worst = [_case(exhibits[name]) for name in exhibits.worse[:SHOWN_CASES]]
     cases = counted(len(exhibits.worse), "case")
     title = f"The worst {len(worst)} of {cases}" if len(exhibits.worse) > len(worst) else f"{cases} to read"
-    facts = [*findings.certainty(decision), *findings.spending(decision)]
-    meanings = [f"{fact.name}: {fact.meaning}" for fact in facts if fact.meaning]
+    figures = [*facts.certainty(decision), *facts.spending(decision)]
+    meanings = [f"{fact.name}: {fact.meaning}" for fact in figures if fact.meaning]
     return joined(
         [
             *_head(decision),
@@ -107,21 +104,21 @@ def decision_summary(decision: Decision, link: str = "", leads: Sequence[Lead] =
             _bullets([f"A lead, not a rule. {lead}" for lead in leads]),
             folded(title, worst) if worst else "",
             *(_notice(notice) for notice in decision.notices if notice.kind == "hint"),
-            " · ".join(f"{fact.name}: **{inline(fact.value)}**" for fact in facts),
-            folded("What these figures mean", [_bullets(meanings, 20)]) if facts else "",
+            " · ".join(f"{fact.name}: **{inline(fact.value)}**" for fact in figures),
+            folded("What these figures mean", [_bullets(meanings, 20)]) if figures else "",
         ]
     )
 
 # %% ../../nbs/api/report/summary.ipynb #95ef06d6
-def _entries(decision: Decision, strict: bool) -> Iterator[Entry]:
+def _entries(decision: Decision, strict: bool) -> Iterator[JUnitCase]:
     blocked = decision.exit_status(strict) != 0
     statuses: dict[str, Status] = {"PROMOTE": "passed", "INVALID": "error"}
     status = statuses.get(decision.verdict, "failure" if blocked else "skipped")
-    yield Entry("gate", "verdict", status, repr(decision), "\n".join(map(str, decision.reasons)))
+    yield JUnitCase("gate", "verdict", status, repr(decision), "\n".join(map(str, decision.reasons)))
     for change in (*decision.checks, *decision.segments):
         rates = f"{percent(change.baseline)} → {percent(change.candidate)}"
-        yield Entry(f"{change.kind}s", change.name, "failure" if blocked and change.blocks else "passed", rates)
-    worse = set(Exhibits(decision).worse) if blocked and decision.verdict == "ROLLBACK" else set()
+        yield JUnitCase(f"{change.kind}s", change.name, "failure" if blocked and change.blocks else "passed", rates)
+    worse = set(CasePairs(decision).worse) if blocked and decision.verdict == "ROLLBACK" else set()
     for case_id, samples in by_case(decision.candidate.samples if decision.candidate else ()).items():
         entry = case_entry(samples)
         counts = entry.status == "passed" or case_id in worse or status == entry.status == "error"

@@ -17,13 +17,12 @@ from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..changes.history import Flag, Record, flags, read_records
 from ..changes.overrides import Override, logged_overrides
-from ..changes.records import Record, read_records
-from ..changes.trends import Flag, flags
 from ..data.errors import InputError, suggest
 from ..data.markup import counted, dollars, percent, render
-from .single import aligned
-from .style import BLUE, GREEN, GREY, ORANGE, RED, literal, styled_axes
+from .plots import BLUE, GREEN, GREY, ORANGE, RED, literal, styled_axes
+from .run import aligned
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -24,7 +24,7 @@ from ..data.errors import InputError
 from ..data.outputs import Output
 from ..data.secrets import redact
 from ..data.values import digest
-from .prices import listed_cost
+from .usage import listed_cost
 
 # %% ../../nbs/api/targets/base.ipynb #3d041326
 Request = dict[str, Any]

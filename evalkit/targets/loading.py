@@ -14,8 +14,7 @@ from ..data.errors import InputError, suggest
 from .base import Target
 from .function import FunctionTarget
 from .model import ModelTarget
-from .service import ServiceTarget
-from .started import StartedService
+from .service import ServiceTarget, StartedService
 
 # %% ../../nbs/api/targets/loading.ipynb #d587708d
 TARGET_KINDS: dict[str, type[Target]] = {"model": ModelTarget, "python": FunctionTarget, "url": ServiceTarget}

@@ -22,12 +22,11 @@ from ..data.outputs import Output, Tokens
 from ..data.secrets import keep_secret
 from ..data.values import as_data, as_text, digest, is_blank, plain
 from .base import Request, Target
-from .chat import complete, connect
-from .endpoints import Headers, Url, destination, open_headers, open_url
-from .modules import FunctionReference, function_name, load_function
-from .prices import Price, listed_cost
+from .endpoints import Headers, Url, complete, connect, destination, open_headers, open_url
+from .prompts import columns_of, fill
 from .simulated import simulate
-from .templates import columns_of, fill
+from .usage import Price, listed_cost
+from .user_code import FunctionReference, function_name, load_function
 
 # %% ../../nbs/api/targets/model.ipynb #58f07a33
 def text_or_file(value: Any, folder: Path) -> Any:

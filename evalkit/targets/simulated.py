@@ -17,9 +17,9 @@ from typing import Any, Self
 from ..data.errors import RunStopped
 from ..data.outputs import Output
 from ..data.values import as_text
-from .chat import read_completion
+from .endpoints import read_completion
 from .faults import explain
-from .threads import call_user
+from .user_code import call_user
 
 # %% ../../nbs/api/targets/simulated.ipynb #5f1d07bf
 @dataclass(frozen=True)

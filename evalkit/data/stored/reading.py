@@ -16,12 +16,8 @@ from ..bulk import in_bulk
 from ..documents import read_document
 from ..errors import InputError, suggest
 from ..results import Results, read_results
-from .attempts import Stored, to_results
-from .deepeval import read_deepeval
-from .inspect_logs import read_inspect, unpack_eval
-from .promptfoo import read_promptfoo
-from .pydantic_evals import read_pydantic_evals
-from .score_tables import meanings, read_score_table
+from .attempts import StoredResults, meanings, read_score_table, to_results
+from .tools import read_deepeval, read_inspect, read_promptfoo, read_pydantic_evals, unpack_eval
 from ..tables import Row, read_table
 from ..values import as_text, shorten
 
@@ -38,7 +34,7 @@ def _as_written_by(tool: str, path: Path | None) -> Iterator[None]:
         raise InputError(f"this looks like the results of {tool}, but {why}. {fix}", path) from None
 
 
-def _from_tool(data: Mapping[str, Any], path: Path) -> Stored | None:
+def _from_tool(data: Mapping[str, Any], path: Path) -> StoredResults | None:
     """The attempts in a JSON document, if a known tool wrote it."""
     if "eval" in data and "version" in data:
         with _as_written_by("Inspect", path):
@@ -55,7 +51,7 @@ def _from_tool(data: Mapping[str, Any], path: Path) -> Stored | None:
     return None
 
 # %% ../../../nbs/api/data/stored/reading.ipynb #0b3c0e7d
-def _from_rows(rows: Sequence[Row], path: Path | None, scored: bool) -> Stored | dict[str, Results]:
+def _from_rows(rows: Sequence[Row], path: Path | None, scored: bool) -> StoredResults | dict[str, Results]:
     first = rows[0].cells if rows else {}
     if path and first.keys() >= {"format", "arm", "checks"}:
         return read_results(path)
@@ -72,7 +68,7 @@ def _from_rows(rows: Sequence[Row], path: Path | None, scored: bool) -> Stored |
     return read_score_table(rows, scored)
 
 
-def _from_file(path: Path, scored: bool) -> Stored | dict[str, Results]:
+def _from_file(path: Path, scored: bool) -> StoredResults | dict[str, Results]:
     kind = path.suffix.lower()
     data = unpack_eval(path) if kind == ".eval" else read_document(path).data if kind == ".json" else None
     return (isinstance(data, dict) and _from_tool(data, path)) or _from_rows(list(read_table(path)), path, scored)
