@@ -20,7 +20,6 @@ from numpy.typing import NDArray
 
 from ..checks.base import Check, CheckContext
 from ..checks.registry import build_checks, load_plugins
-from ..data.bulk import in_bulk
 from ..data.cases import RESERVED, Case, load_cases
 from ..data.documents import Document, located, read_document
 from ..data.editing import CellChanges, edit_cases, file_of, require_writable
@@ -155,7 +154,6 @@ class CaseSet:
         self.files = [self.document.folder / file for file in given if isinstance(file, str | Path)]
 
     @cached_property
-    @in_bulk()
     def cases(self) -> list[Case]:
         """Every case, also the drafts and the holdout. A file that is not there yet has none."""
         files = [file for file in self.files if file.exists() or "#" in file.name]
@@ -196,7 +194,6 @@ class CaseSet:
             raise InputError(f"there is no case `{unknown[0]}`. {suggest(unknown[0], by_id)}", self.document.path)
         return [by_id[case_id] for case_id in ids]
 
-    @in_bulk()
     def edit(self, changes: Mapping[str, CellChanges]) -> None:
         """Change or remove cases as `edit_cases` does, in whichever files they are."""
         by_file: dict[Path, dict[str, CellChanges]] = {}

@@ -16,7 +16,6 @@ import yaml
 
 from .caseset import CaseSet, SuiteLike
 from .drafts import Drafts
-from ..data.bulk import in_bulk
 from ..data.cases import Case
 from ..data.documents import Document, read_document
 from ..data.errors import InputError, Place, suggest
@@ -219,7 +218,6 @@ def _list_left(left: Mapping[str, list[tuple[Assertion, Place]]]) -> list[str]:
     ]
 
 # %% ../../nbs/api/curate/importing.ipynb #9ce43cbc
-@in_bulk()
 def import_cases(
     suite: SuiteLike, path: Path | str, rename: Mapping[str, str] | None = None, scrub: bool = True, names: bool = False
 ) -> Drafts:

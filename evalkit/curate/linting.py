@@ -27,7 +27,6 @@ from evalkit.curate.findings import (
     warning,
 )
 from .flaky import ResultsLike, arms_of, outcomes, stale_entries
-from ..data.bulk import in_bulk
 from ..data.cases import Case
 from ..data.errors import InputError, Place, suggest
 from ..data.markup import counted, render
@@ -185,7 +184,6 @@ RULES = (
 )
 
 
-@in_bulk()
 def lint(
     suite: Suite | Path | str, results: Iterable[ResultsLike] | ResultsLike = (), ignore: Sequence[str] = ()
 ) -> Lint:

@@ -26,7 +26,6 @@ from evalkit.curate.spans import (
     to_trace,
     user_text,
 )
-from ..data.bulk import in_bulk
 from ..data.cases import Case
 from ..data.documents import read_document
 from ..data.errors import InputError, Place, suggest
@@ -176,7 +175,6 @@ def _file_traces(
         raise InputError(f"this is not a span or a trace as its tool exports them ({error!r}).", place) from None
 
 
-@in_bulk()
 def read_traces(
     *paths: Path | str, columns: Mapping[str, str] | None = None, scrub: bool = True, names: bool = False
 ) -> "pd.DataFrame":
