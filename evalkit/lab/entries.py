@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 from zlib import crc32
 
-from ..data.bulk import in_bulk
 from ..data.cases import Case
 from ..data.errors import InputError
 from ..data.outputs import Output, Passage, ToolCall
@@ -191,7 +190,6 @@ def _read(path: Path) -> Mapping[str, Run] | Iterator[Row]:
     return read_table(path)
 
 # %% ../../nbs/api/lab/entries.ipynb #9ce41537
-@in_bulk()
 def open_source(source: Any, suite: Suite | Path | str | None = None) -> Source:
     """The entries of a run, a decision, a results file or its folder, or a table of traces or its file."""
     if isinstance(source, str | Path):

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from ..data import markup
-from ..data.bulk import in_bulk
 from ..data.errors import InputError
 from ..data.values import shorten
 from ..engine.suite import Suite
@@ -46,7 +45,6 @@ class Reader(Panel):
     where: str
     position: int
 
-    @in_bulk()
     def __init__(
         self,
         source: Any,
