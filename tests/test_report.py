@@ -25,10 +25,9 @@ from evalkit.gating.decision import Decision, Notice
 from evalkit.gating.gate import gate
 from evalkit.report import page, plots
 from evalkit.report.cases import CasePairs, abridged, differences
-from evalkit.report.document import notebook_blocks, page_html
 from evalkit.report.example import example_decision
 from evalkit.report.facts import groups
-from evalkit.report.formats import fenced, inline, table
+from evalkit.report.formats import fenced, inline, notebook_blocks, page_html, table
 from evalkit.report.run import run_summary, run_text, write_run
 from evalkit.report.summary import decision_summary
 

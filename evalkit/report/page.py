@@ -16,16 +16,14 @@ from typing import Any
 import yaml
 
 from ..analysis.slices import DiscoveredSlice, find_slices
-from ..data.bulk import in_bulk
 from ..data.files import ignored_folder, write_atomic
 from ..data.markup import render
 from ..data.results import write_results
 from ..gating.decision import Decision
 from . import facts
 from .cases import CasePairs, Pieces, abridged, differences
-from .document import Block, page_html
 from .folder import Blocked, clear_folder
-from .formats import printable
+from .formats import Block, page_html, printable
 from .run import SHOWN_CASES, rate_rows
 from .summary import decision_junit, decision_summary
 
@@ -120,7 +118,6 @@ class Report:
         """Every other case that differs between the versions."""
         return self._part("flips", lists=list(_lists(self._exhibits, self.decision.baseline is not None)))
 
-    @in_bulk()
     def save(self, out: Path | str) -> None:
         """Write all files but the notebook to `out`. `decision.json` comes last, so it vouches for the others."""
         out = clear_folder(out, keep=("results.jsonl", "gate.ipynb", "record.jsonl"))

@@ -16,7 +16,7 @@ from ..data.results import by_case
 from ..gating.decision import Change, Decision, Notice
 from . import facts
 from .cases import CasePair, CasePairs
-from .formats import JUnitCase, Status, fenced, folded, inline, joined, junit_xml, table
+from .formats import JUnitCase, JUnitStatus, collapsed, fenced, inline, joined, junit_xml, table
 from .run import SHOWN_CASES, case_entry, rate_rows
 
 # %% ../../nbs/api/report/summary.ipynb #388a0335
@@ -102,17 +102,17 @@ def decision_summary(decision: Decision, link: str = "", leads: Sequence[Discove
             f"**Worth knowing**\n{_bullets(decision.notes, 20)}" if decision.notes else "",
             *_tables(decision),
             _bullets([f"A lead, not a rule. {lead}" for lead in leads]),
-            folded(title, worst) if worst else "",
+            collapsed(title, worst) if worst else "",
             *(_notice(notice) for notice in decision.notices if notice.kind == "hint"),
             " · ".join(f"{fact.name}: **{inline(fact.value)}**" for fact in figures),
-            folded("What these figures mean", [_bullets(meanings, 20)]) if figures else "",
+            collapsed("What these figures mean", [_bullets(meanings, 20)]) if figures else "",
         ]
     )
 
 # %% ../../nbs/api/report/summary.ipynb #95ef06d6
 def _entries(decision: Decision, strict: bool) -> Iterator[JUnitCase]:
     blocked = decision.exit_status(strict) != 0
-    statuses: dict[str, Status] = {"PROMOTE": "passed", "INVALID": "error"}
+    statuses: dict[str, JUnitStatus] = {"PROMOTE": "passed", "INVALID": "error"}
     status = statuses.get(decision.verdict, "failure" if blocked else "skipped")
     yield JUnitCase("gate", "verdict", status, repr(decision), "\n".join(map(str, decision.reasons)))
     for change in (*decision.checks, *decision.segments):

@@ -21,8 +21,8 @@ from ..changes.history import Flag, Record, flags, read_records
 from ..changes.overrides import Override, logged_overrides
 from ..data.errors import InputError, suggest
 from ..data.markup import counted, dollars, percent, render
+from .formats import aligned
 from .plots import BLUE, GREEN, GREY, ORANGE, RED, literal, styled_axes
-from .run import aligned
 
 if TYPE_CHECKING:
     import pandas as pd
