@@ -86,6 +86,11 @@ class Case(dict[str, Any]):
         """Whether a gate may run it."""
         return SET_ASIDE.isdisjoint(map(fold, self.tags))
 
+    @property
+    def needs_review(self) -> bool:
+        """Whether it is a draft that no person has accepted yet."""
+        return "needs_review" in map(fold, self.tags)
+
     @cached_property
     def must_pass(self) -> bool:
         """Whether it is high-risk or comes from an incident."""

@@ -66,9 +66,8 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(
-        percent=percent, signed=signed, dollars=dollars, counted=counted, shorten=shorten, text=as_text
-    )
+    filters = (percent, signed, dollars, counted, first_few, listed, shorten)
+    environment.filters.update({function.__name__: function for function in filters}, text=as_text)
     return environment
 
 
