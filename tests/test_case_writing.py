@@ -10,9 +10,17 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from evalkit import InputError, Suite
-from evalkit.data.cases import load_cases
-from evalkit.data.editing import accept_cases, append_cases, edit_cases, export_rows, remove_cases
-from evalkit.data.quarantine import add_to_quarantine, read_quarantine, remove_from_quarantine
+from evalkit.data.cases import (
+    accept_cases,
+    add_to_quarantine,
+    append_cases,
+    edit_cases,
+    load_cases,
+    read_quarantine,
+    remove_cases,
+    remove_from_quarantine,
+)
+from evalkit.data.rewriting import export_rows
 
 # Each file as a person might have saved it, in three parts: before the row `b`, that row, and after it.
 FILES = {

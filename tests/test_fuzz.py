@@ -12,7 +12,7 @@ from evalkit.checks.text import same
 from evalkit.data.cases import load_cases
 from evalkit.data.documents import read_document
 from evalkit.data.errors import InputError, RunStopped, Unmeasured
-from evalkit.data.journal import append_records, read_journal
+from evalkit.data.files import append_records, read_journal
 from evalkit.data.outputs import Output
 from evalkit.data.values import as_data, as_list, as_number, plain
 from evalkit.judges.calls import YesNo, read_form

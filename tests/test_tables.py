@@ -1,8 +1,10 @@
 """Case files as people save them give the same cases as clean ones, or a message that names the cause."""
 
 import csv
+import gc
 import io
 import json
+import sys
 from datetime import date, datetime
 
 import numpy as np
@@ -141,6 +143,32 @@ def test_other_encodings_are_told_how_to_save(tmp_path, encoding):
     (tmp_path / "a.csv").write_text(delimited(), encoding=encoding)
     with pytest.raises(InputError, match="CSV UTF-8"):
         load_cases("a.csv")
+
+
+def test_parquet_without_its_extra_says_what_to_install(monkeypatch):
+    pd.DataFrame(ROWS).to_parquet("cases.parquet")
+    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    with pytest.raises(InputError, match=r"cases.parquet: .*`parquet` extra.*pip install pyarrow"):
+        load_cases("cases.parquet")
+
+
+def test_a_huge_cell_loads_whatever_the_hosts_csv_limit_and_leaves_it_alone(write):
+    document = "word\n" * 400_000
+    path = write("cases.csv", f'id,text\na,"{document}"\nb,short\n')
+    before, module = csv.field_size_limit(10), sys.modules["_csv"]
+    try:
+        first, second = load_cases(path)
+        assert csv.field_size_limit() == 10 and sys.modules["_csv"] is module
+    finally:
+        csv.field_size_limit(before)
+    assert first["text"] == document and second.place.line == 400_003
+
+
+def test_reading_leaves_the_garbage_collector_running():
+    def rows():
+        yield {"id": "a", "collecting": gc.isenabled()}
+
+    assert load_cases(rows())[0]["collecting"]
 
 
 def test_exploding_aliases_are_refused_and_plain_ones_work(write):

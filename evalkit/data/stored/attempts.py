@@ -17,9 +17,9 @@ from typing import Any
 
 from ..cases import Case
 from ..errors import InputError, Place
+from ..files import Row
 from ..outputs import Output
 from ..results import CheckInfo, Origin, Results, Sample, Score, outcome
-from ..tables import Row
 from ..values import as_number, as_text, as_truth, digest, fold, is_blank, shorten
 
 # %% ../../../nbs/api/data/stored/attempts.ipynb #23b5aa94
@@ -106,7 +106,10 @@ def _standings(stored: StoredResults) -> tuple[dict[str, CheckInfo], set[str]]:
         unusable = name in stored.shares and name in off_scale
         notes = (f"`{name}` is left out, since its scores are not between 0 and 1.",) if unusable else ()
         standings[name] = CheckInfo(
-            SHARE if is_share else stored.tool, "report" if unusable or name in advisory else "normal", notes=notes
+            kind=SHARE if is_share else stored.tool,
+            severity="report" if unusable or name in advisory else "normal",
+            notes=notes,
+            metric="share" if is_share else "pass_fail",
         )
     return standings, off_scale
 

@@ -12,13 +12,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..bulk import in_bulk
 from ..documents import read_document
 from ..errors import InputError, suggest
+from ..files import Row
 from ..results import Results, read_results
 from .attempts import StoredResults, meanings, read_score_table, to_results
 from .tools import read_deepeval, read_inspect, read_promptfoo, read_pydantic_evals, unpack_eval
-from ..tables import Row, read_table
+from ..tables import read_table
 from ..values import as_text, shorten
 
 # %% ../../../nbs/api/data/stored/reading.ipynb #448dcab2
@@ -95,7 +95,6 @@ def _chosen(systems: Sequence[str], wanted: str | None, path: Path | None) -> st
     return wanted or ("candidate" if len(systems) > 1 else systems[0])
 
 # %% ../../../nbs/api/data/stored/reading.ipynb #2a68ab77
-@in_bulk()
 def read_stored(source: Any, scored: bool = True) -> Results:
     """One version's results, from a file, an output folder, a DataFrame or a list of rows.
 
