@@ -92,8 +92,8 @@ def traces(
 
     They are written, with personal data replaced, as a table that Review opens.
     """
-    from evalkit.curate.incidents import draft_from_traces
-    from evalkit.curate.traces import describe_traces, read_traces, sample_traces, write_traces
+    from evalkit.curate.production import draft_from_traces, sample_traces
+    from evalkit.curate.traces import describe_traces, read_traces, write_traces
     from evalkit.data.files import ignored_folder
 
     if segment and not count:
@@ -126,7 +126,7 @@ def incident(
     to: To = None,
 ) -> Exit:
     """Turn a ticket or a trace into a must-pass case."""
-    from evalkit.curate.incidents import draft_incident
+    from evalkit.curate.production import draft_incident
     from evalkit.curate.traces import read_traces
     from evalkit.data.files import read_text
 

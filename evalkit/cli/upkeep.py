@@ -98,9 +98,9 @@ def release(
 
     result = run_holdout(suite, target, fresh=fresh)
     say(repr(result))
-    if result.worn and rotate:
+    if result.overused and rotate:
         _rotate(suite)
-    elif result.worn:
+    elif result.overused:
         say("It has been used often enough to be learned: `evalkit holdout rotate`.")
     return Exit.INVALID if result.invalid else Exit.BLOCKED if fail_on_gap and result.overfit else Exit.OK
 

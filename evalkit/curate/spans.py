@@ -37,7 +37,7 @@ def first_of(data: Any, *paths: str) -> Any:
                 return value
     return None
 
-
+# %% ../../nbs/api/curate/spans.ipynb #388e0c3d
 def _message(given: Mapping[str, Any]) -> dict[str, Any]:
     given = given["message"] if isinstance(given.get("message"), Mapping) else given
     content = first_of(given, "parts", "contents", "content")
@@ -65,7 +65,7 @@ def _call(given: Any) -> dict[str, Any]:
         "function": {"name": call.name, "arguments": as_text(call.arguments)},
     }
 
-
+# %% ../../nbs/api/curate/spans.ipynb #268187cd
 def as_messages(value: Any) -> list[dict[str, Any]]:
     """The chat messages that `value` holds, in OpenAI's form. There are none if it is not a conversation."""
     value = decoded(value)
@@ -84,12 +84,13 @@ def _unwrapped(value: Any) -> Any:
     return int(inner) if kind == "intValue" else inner
 
 
-def _listed(tree: Any) -> Any:
+def _with_lists(tree: Any) -> Any:
+    """`tree`, with a list for each mapping whose keys are all numbers."""
     if not isinstance(tree, dict):
         return tree
     if tree and all(key.isdecimal() for key in tree):
-        return [_listed(tree[key]) for key in sorted(tree, key=int)]
-    return {key: _listed(part) for key, part in tree.items()}
+        return [_with_lists(tree[key]) for key in sorted(tree, key=int)]
+    return {key: _with_lists(part) for key, part in tree.items()}
 
 
 def _nested(flat: Mapping[str, Any]) -> Any:
@@ -103,21 +104,21 @@ def _nested(flat: Mapping[str, Any]) -> Any:
             inner = inner[parent]
         if not isinstance(inner.get(last), dict):
             inner[last] = value
-    return _listed(tree)
+    return _with_lists(tree)
 
 # %% ../../nbs/api/curate/spans.ipynb #ab012851
-def _cell(value: Any) -> Any:
+def _table_cell(value: Any) -> Any:
     if isinstance(items := as_data(value), list) and all(isinstance(item, Mapping) for item in items):
-        return [_nested({k: _cell(v) if isinstance(v, list) else v for k, v in item.items()}) for item in items]
+        return [_nested({k: _table_cell(v) if isinstance(v, list) else v for k, v in item.items()}) for item in items]
     return value
 
 
 def _attributes(record: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of a span or an event, by their dotted names."""
+    """The attributes of a span or an event, by their dotted names."""
     given = as_data(record.get("attributes")) or {}
     flat = given if isinstance(given, Mapping) else {pair["key"]: _unwrapped(pair.get("value")) for pair in given}
     columns = (key for key, value in record.items() if key.startswith("attributes.") and not is_blank(value))
-    return {**flat, **{key.removeprefix("attributes."): _cell(record[key]) for key in columns}}
+    return {**flat, **{key.removeprefix("attributes."): _table_cell(record[key]) for key in columns}}
 
 # %% ../../nbs/api/curate/spans.ipynb #0d35784f
 def _from_events(record: Mapping[str, Any]) -> dict[str, Any]:
@@ -138,7 +139,7 @@ def _from_events(record: Mapping[str, Any]) -> dict[str, Any]:
             found |= given
     return found
 
-# %% ../../nbs/api/curate/spans.ipynb #5794c06d
+# %% ../../nbs/api/curate/spans.ipynb #c182bf0c
 @dataclass(frozen=True)
 class Span:
     """One step of a request. Times are Unix seconds, and `attributes` is nested."""
@@ -154,12 +155,12 @@ class Span:
         """The first of these attributes that it has."""
         return first_of(self.attributes, *paths)
 
-
+# %% ../../nbs/api/curate/spans.ipynb #cf8a4227
 _SPAN_ID = ("spanId", "context.span_id", "span_id")
 
 
 def _seconds(moment: Any) -> float:
-    """From a date, or from a Unix time in seconds or in any of its thousandths, which its size tells apart."""
+    """Unix seconds, from an ISO date or a Unix time. The number's size tells whether it is in s, ms, µs or ns."""
     if re.fullmatch(r"[\d.]*", text := as_text(moment)):
         number = float(text or 0)
         return next((number / unit for unit in (1, 1e3, 1e6) if number / unit < 1e11), number / 1e9)
@@ -182,7 +183,7 @@ def _otel_span(record: Mapping[str, Any]) -> Span:
         not first_of(record, "parentSpanId", "parent_id", "parent_span_id"),
     )
 
-# %% ../../nbs/api/curate/spans.ipynb #c182bf0c
+# %% ../../nbs/api/curate/spans.ipynb #62a1e587
 def langfuse_span(record: Mapping[str, Any]) -> Span:
     """The span for one of Langfuse's observations."""
     given, output, kind = decoded(record.get("input")), decoded(record.get("output")), record.get("type")
@@ -210,7 +211,7 @@ def langfuse_span(record: Mapping[str, Any]) -> Span:
         not record.get("parentObservationId"),
     )
 
-
+# %% ../../nbs/api/curate/spans.ipynb #d2edf1a3
 def find_spans(record: Any) -> Iterator[Span]:
     """The spans in an OTLP export or a part of one, in a flat span, or in a Langfuse observation."""
     if isinstance(record, list):
@@ -225,7 +226,7 @@ def find_spans(record: Any) -> Iterator[Span]:
         else:
             yield from find_spans([record[key] for key in holders if key in record])
 
-# %% ../../nbs/api/curate/spans.ipynb #cf8a4227
+# %% ../../nbs/api/curate/spans.ipynb #6d9a8cff
 _SENT = ("gen_ai.input.messages", "llm.input_messages", "gen_ai.prompt")
 _ANSWERED = ("gen_ai.output.messages", "llm.output_messages", "gen_ai.completion")
 
@@ -242,7 +243,7 @@ def answer_text(value: Any) -> Any:
     turns = as_messages(value)
     return turns[-1]["content"] if turns else first_of(decoded(value), "answer", "output", "text") or decoded(value)
 
-
+# %% ../../nbs/api/curate/spans.ipynb #1baadd66
 def _tool_calls(spans: list[Span], turns: list[dict[str, Any]]) -> list[ToolCall]:
     """The calls since the user last spoke: from the conversation, or else from the tools' own spans."""
     since = turns[max((n for n, turn in enumerate(turns) if turn["role"] == "user"), default=0) :]
