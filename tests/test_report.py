@@ -26,7 +26,7 @@ from evalkit.gating.gate import gate
 from evalkit.report import page, plots
 from evalkit.report.cases import CasePairs, abridged, differences
 from evalkit.report.example import example_decision
-from evalkit.report.facts import groups
+from evalkit.report.facts import row_groups
 from evalkit.report.formats import fenced, inline, notebook_blocks, page_html, table
 from evalkit.report.run import run_summary, run_text, write_run
 from evalkit.report.summary import decision_summary
@@ -115,7 +115,7 @@ def test_no_text_becomes_markup(text):
 
 
 @given(st.text("ab 。語\n", max_size=40), st.text("ab 。語\n", max_size=40))
-def test_marked_pieces_join_up_to_the_texts(before, after):
+def test_marked_spans_join_up_to_the_texts(before, after):
     left, right = differences(before, after)
     assert ["".join(text for text, _ in side) for side in (left, right)] == [before, after]
     assert any(changed for _, changed in left + right) == (before != after)
@@ -161,7 +161,7 @@ def test_every_form_says_what_a_reviewer_needs():
     assert "(https://ci.example/run/7%20%281%29)" in files["summary.md"]
 
 
-def test_a_weakened_gate_leads_and_a_hint_comes_last():
+def test_a_weakened_gate_comes_first_and_a_hint_comes_last():
     notices = tuple(Notice(kind, f"About {kind}") for kind in ("hint", "blame", "weakened"))
     files = saved(replace(example_decision(), notices=notices))
     for text in (files["report.html"], files["summary.md"]):
@@ -172,7 +172,7 @@ def test_a_weakened_gate_leads_and_a_hint_comes_last():
 
 
 def test_retrieval_is_reported_apart_and_first(hostile):
-    assert [group.title for group in groups(hostile)] == ["Retrieval checks", "Outcome checks", "By kind"]
+    assert [group.title for group in row_groups(hostile)] == ["Retrieval checks", "Outcome checks", "By kind"]
 
 
 def test_a_hard_failure_is_shown_even_if_the_baseline_has_it_too():
@@ -265,9 +265,9 @@ def test_every_case_that_lost_a_blocking_check_is_shown_and_flips_come_first():
     suite = Suite(cases=[{"id": f"c{n:02}", "n": n} for n in range(60)], checks=checks, samples=1)
     old = run(suite, lambda case: "found" if case["n"] < 20 else "found right")
     decision = decide(old, run(suite, lambda case: "" if case["n"] < 23 else "found right"))
-    exhibits = CasePairs(decision)
-    assert decision.verdict == "ROLLBACK" and len(exhibits.worse) == 23 and exhibits.worse[:3] == ["c20", "c21", "c22"]
-    assert exhibits["c19"].fell == ["found"] and "found fell" in Report(decision).flips.html
+    pairs = CasePairs(decision)
+    assert decision.verdict == "ROLLBACK" and len(pairs.worse) == 23 and pairs.worse[:3] == ["c20", "c21", "c22"]
+    assert pairs["c19"].regressed_checks == ["found"] and "found fell" in Report(decision).flips.html
 
 
 def test_the_summary_gives_its_warnings_before_its_tables():

@@ -10,22 +10,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from urllib.parse import quote
 
-from ..analysis.slices import DiscoveredSlice
-from ..data.markup import counted, percent, signed
+from ..data.markup import counted, first_few, percent, signed
 from ..data.results import by_case
 from ..gating.decision import Change, Decision, Notice
 from . import facts
 from .cases import CasePair, CasePairs
 from .formats import JUnitCase, JUnitStatus, collapsed, fenced, inline, joined, junit_xml, table
-from .run import SHOWN_CASES, case_entry, rate_rows
+from .run import SHOWN_CASES, failure_line, junit_case, rate_rows, rate_table
 
-# %% ../../nbs/api/report/summary.ipynb #388a0335
-_SIGNS = {"PROMOTE": "✅", "HOLD": "⏸️", "ROLLBACK": "⛔", "INVALID": "⚠️", "SKIP": "⏭️"}
+# %% ../../nbs/api/report/summary.ipynb #723de9ac
+_ICONS = {"PROMOTE": "✅", "HOLD": "⏸️", "ROLLBACK": "⛔", "INVALID": "⚠️", "SKIP": "⏭️"}
 
 
-def _bullets(lines: Sequence[str], most: int = 10, lead: str = "") -> str:
-    shown = [*lines[:most], *([f"and {len(lines) - most:,} more"] if len(lines) > most else [])]
-    return "\n".join(f"{lead}- {inline(line)}" for line in shown)
+def _bullets(lines: Sequence[str], most: int = 10, prefix: str = "") -> str:
+    return "\n".join(f"{prefix}- {inline(line)}" for line in first_few(lines, most))
 
 
 def _notice(notice: Notice) -> str:
@@ -35,64 +33,65 @@ def _notice(notice: Notice) -> str:
 
 def _head(decision: Decision) -> Iterator[str]:
     where = " · ".join(filter(None, [decision.suite, decision.tier]))
-    yield f"### {_SIGNS[decision.verdict]} {decision.verdict}{inline(f': {where}', 120) if where else ''}"
+    yield f"### {_ICONS[decision.verdict]} {decision.verdict}{inline(f': {where}', 120) if where else ''}"
     yield from (_notice(notice) for notice in decision.notices if notice.kind == "weakened")
-    first, *others = facts.grounds(decision) or [""]
+    first, *others = facts.reason_lines(decision) or [""]
     yield f"**{facts.advice(decision)}.** {inline(first)}"
     yield _bullets(others)
     yield from (_notice(notice) for notice in decision.notices if notice.kind not in ("weakened", "hint"))
 
-# %% ../../nbs/api/report/summary.ipynb #dec1c306
+# %% ../../nbs/api/report/summary.ipynb #95ef06d6
 def _cells(name: str, change: Change, status: str = "") -> list[str]:
     interval = f"{signed(change.delta)} ({signed(change.lo)} to {signed(change.hi)})"
     return [name, f"{change.cases:,}", percent(change.baseline), percent(change.candidate), interval, status]
 
 
+def _change_table(decision: Decision, overall: Change) -> str:
+    rows = [_cells("Overall", overall, "blocks" * overall.blocks)]
+    for group in facts.row_groups(decision):
+        prefix = "" if group.title == "Checks" else group.title.removesuffix(" checks") + ": "
+        for row in group.rows[:10]:
+            name = row.change.name if row.change.kind == "segment" else prefix + row.name
+            rows.append(_cells(name, row.change, ", ".join(filter(None, [facts.status(row.change), row.note]))))
+        if rest := group.left_out + len(group.rows[10:]):
+            rows.append([f"{prefix}{rest:,} more", *[""] * 5])
+    return table(["", "Cases", "Baseline", "Candidate", "Change in points", ""], rows, most=60)
+
+# %% ../../nbs/api/report/summary.ipynb #cf3dcd6d
 def _tables(decision: Decision) -> Iterator[str]:
-    header = ["", "Cases", "Baseline", "Candidate", "Change in points", ""]
     if decision.overall:
-        rows = [_cells("Overall", decision.overall, "blocks" * decision.overall.blocks)]
-        for group in facts.groups(decision):
-            prefix = "" if group.title == "Checks" else group.title.removesuffix(" checks") + ": "
-            for row in group.rows[:10]:
-                name = row.change.name if row.change.kind == "segment" else prefix + row.name
-                rows.append(_cells(name, row.change, ", ".join(filter(None, [facts.status(row.change), row.remark]))))
-            if rest := group.left_out + len(group.rows[10:]):
-                rows.append([f"{prefix}{rest:,} more", *[""] * 5])
-        yield table(header, rows, most=60)
+        yield _change_table(decision, decision.overall)
     elif decision.candidate and decision.candidate.samples:
-        rates = [("Overall", str(decision.candidate.pass_rate)), *rate_rows(decision.candidate)]
-        yield table(["", "Pass rate (95% interval)"], rates)
+        yield rate_table([("Overall", str(decision.candidate.pass_rate)), *rate_rows(decision.candidate)])
     floors = [
         [level.name, *map(percent, (level.floor, level.baseline, level.candidate)), facts.floor_status(level)]
         for level in decision.floors
     ]
     yield table(["Floor on", "At least", "Baseline", "Candidate", ""], floors)
-    arms = ["Baseline", "Candidate"][-len(decision.runs) :]
-    yield table(
-        ["Cases with a failure of this kind", *arms], [[name, *map(str, ns)] for name, ns in facts.labels(decision)]
-    )
+    labels = [[label, *map(str, counts)] for label, counts in facts.failure_labels(decision)]
+    yield table(["Cases with a failure of this kind", *["Baseline", "Candidate"][-len(decision.runs) :]], labels)
 
-# %% ../../nbs/api/report/summary.ipynb #723de9ac
-def _case(exhibit: CasePair) -> str:
-    marks = "".join(
-        f" · {mark}" for mark in ["must pass"] * exhibit.case.must_pass + [exhibit.after.shown.label] if mark
-    )
-    blocks = [f"**{inline(exhibit.case.id, 80)}**{marks and ' ' + inline(marks)}: {inline(exhibit.gist, 300)}"]
-    sides = zip(("Baseline", "Candidate"), (exhibit.before, exhibit.after), exhibit.marked(500), strict=True)
-    for arm, side, pieces in sides:
+# %% ../../nbs/api/report/summary.ipynb #fcd37e10
+def _case(pair: CasePair) -> str:
+    marks = "".join(f" · {mark}" for mark in ["must pass"] * pair.case.must_pass + [pair.after.shown.label] if mark)
+    blocks = [f"**{inline(pair.case.id, 80)}**{marks and ' ' + inline(marks)}: {inline(pair.preview, 300)}"]
+    sides = zip(("Baseline", "Candidate"), (pair.before, pair.after), pair.marked(500), strict=True)
+    for arm, side, spans in sides:
         if side:
-            blocks.append(f"{arm}, passed {side.tally}. {inline('; '.join(side.faults), 400)}".strip())
-            blocks.append(fenced("".join(text for text, _ in pieces)) if side.text else "")
+            blocks.append(f"{arm}, passed {side.pass_count}. {inline(failure_line(side.shown), 400)}".strip())
+            blocks.append(fenced("".join(text for text, _ in spans)) if side.text else "")
     return "\n\n".join(filter(None, blocks))
 
+# %% ../../nbs/api/report/summary.ipynb #da6dfbb1
+def decision_summary(decision: Decision, link: str = "", slices: Sequence[str] = ()) -> str:
+    """The Markdown for a comment or a step summary, within GitHub's limits.
 
-def decision_summary(decision: Decision, link: str = "", leads: Sequence[DiscoveredSlice] = ()) -> str:
-    """The Markdown for a comment or a step summary, within GitHub's limits. `link` is where the report is."""
-    exhibits = CasePairs(decision)
-    worst = [_case(exhibits[name]) for name in exhibits.worse[:SHOWN_CASES]]
-    cases = counted(len(exhibits.worse), "case")
-    title = f"The worst {len(worst)} of {cases}" if len(exhibits.worse) > len(worst) else f"{cases} to read"
+    `link` is where the report is, and `slices` has a sentence on each discovered slice.
+    """
+    pairs = CasePairs(decision)
+    worst = [_case(pairs[name]) for name in pairs.worse[:SHOWN_CASES]]
+    cases = counted(len(pairs.worse), "case")
+    title = f"The worst {len(worst)} of {cases}" if len(pairs.worse) > len(worst) else f"{cases} to read"
     figures = [*facts.certainty(decision), *facts.spending(decision)]
     meanings = [f"{fact.name}: {fact.meaning}" for fact in figures if fact.meaning]
     return joined(
@@ -101,7 +100,7 @@ def decision_summary(decision: Decision, link: str = "", leads: Sequence[Discove
             f"[Open the full report]({quote(link, safe=':/?&=#%')})" if link else "",
             f"**Worth knowing**\n{_bullets(decision.notes, 20)}" if decision.notes else "",
             *_tables(decision),
-            _bullets([f"A lead, not a rule. {lead}" for lead in leads]),
+            _bullets([f"Discovered slice, with no part in the verdict. {sentence}" for sentence in slices]),
             collapsed(title, worst) if worst else "",
             *(_notice(notice) for notice in decision.notices if notice.kind == "hint"),
             " · ".join(f"{fact.name}: **{inline(fact.value)}**" for fact in figures),
@@ -109,8 +108,8 @@ def decision_summary(decision: Decision, link: str = "", leads: Sequence[Discove
         ]
     )
 
-# %% ../../nbs/api/report/summary.ipynb #95ef06d6
-def _entries(decision: Decision, strict: bool) -> Iterator[JUnitCase]:
+# %% ../../nbs/api/report/summary.ipynb #b0886dde
+def _junit_cases(decision: Decision, strict: bool) -> Iterator[JUnitCase]:
     blocked = decision.exit_status(strict) != 0
     statuses: dict[str, JUnitStatus] = {"PROMOTE": "passed", "INVALID": "error"}
     status = statuses.get(decision.verdict, "failure" if blocked else "skipped")
@@ -120,13 +119,13 @@ def _entries(decision: Decision, strict: bool) -> Iterator[JUnitCase]:
         yield JUnitCase(f"{change.kind}s", change.name, "failure" if blocked and change.blocks else "passed", rates)
     worse = set(CasePairs(decision).worse) if blocked and decision.verdict == "ROLLBACK" else set()
     for case_id, samples in by_case(decision.candidate.samples if decision.candidate else ()).items():
-        entry = case_entry(samples)
-        counts = entry.status == "passed" or case_id in worse or status == entry.status == "error"
-        yield (
-            entry if counts else replace(entry, status="skipped", message=f"Does not block. {entry.message}", detail="")
-        )
+        entry = junit_case(samples)
+        if entry.status == "passed" or case_id in worse or status == entry.status == "error":
+            yield entry
+        else:
+            yield replace(entry, status="skipped", message=f"Does not block. {entry.message}", detail="")
 
 
 def decision_junit(decision: Decision, strict: bool = False) -> str:
     """The JUnit file, with an entry for the verdict and for each check, segment and case."""
-    return junit_xml(decision.suite or "evalkit", list(_entries(decision, strict)))
+    return junit_xml(decision.suite or "evalkit", list(_junit_cases(decision, strict)))

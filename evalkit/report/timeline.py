@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-# %% ../../nbs/api/report/timeline.ipynb #24a201eb
+# %% ../../nbs/api/report/timeline.ipynb #ab342e46
 NO_TEAM = "no team"
 
 
@@ -43,31 +43,31 @@ def _team(record: Record) -> str:
     return record.team or NO_TEAM
 
 
-def _rate(record: Record) -> float | None:
+def _candidate_rate(record: Record) -> float | None:
     return record.candidate.rate if record.candidate and record.verdict != "INVALID" else None
 
 
-def _spent(records: Sequence[Record]) -> str:
+def _total_cost(records: Sequence[Record]) -> str:
     known = [record.cost for record in records if record.cost is not None]
     if not (unknown := len(records) - len(known)):
         return dollars(sum(known))
     return f"{dollars(sum(known))}, and {counted(unknown, 'run')} unknown" if any(known) else "unknown"
 
 
-def _in_use(record: Record) -> float | None:
-    """The pass rate of the version that a run leaves standing: the baseline's where it blocked the candidate."""
+def _rate_in_use(record: Record) -> float | None:
+    """The pass rate of the version in use after this run: the baseline's if the candidate was blocked."""
     if record.tier == "smoke" or record.verdict == "INVALID":
         return None
     arm = record.baseline if record.verdict == "ROLLBACK" and not record.override else record.candidate
     return arm.rate if arm else None
 
-# %% ../../nbs/api/report/timeline.ipynb #ab342e46
+# %% ../../nbs/api/report/timeline.ipynb #b18898f4
 MOST_LINES = 8
 _COLOURS = [BLUE, RED, GREEN, ORANGE, GREY, "#cc79a7", "#56b4e9", "#882255"]
 _MARKERS = "osD^vP<>"
 
 
-def _lines(axes: Any, series: dict[str, list[tuple[datetime, float]]], title: str, **style: Any) -> dict[str, str]:
+def _plot_lines(axes: Any, series: dict[str, list[tuple[datetime, float]]], title: str, **style: Any) -> dict[str, str]:
     """Draw the longest series, and return the colour of each."""
     shown = sorted((name for name in series if series[name]), key=lambda name: -len(series[name]))
     for name, colour, marker in zip(shown, _COLOURS, _MARKERS, strict=False):
@@ -82,21 +82,27 @@ def _lines(axes: Any, series: dict[str, list[tuple[datetime, float]]], title: st
 
 def _plot_quality(axes: Any, records: Sequence[Record]) -> None:
     suites = _grouped(records, lambda record: record.suite)
-    rates = {name: [(r.at, rate) for r in runs if (rate := _in_use(r)) is not None] for name, runs in suites.items()}
-    for name, colour in _lines(axes, rates, "Pass rate").items():
-        blocked = [r for r in suites[name] if r.verdict == "ROLLBACK" and r.tier != "smoke" and _rate(r) is not None]
-        axes.plot([r.at for r in blocked], list(map(_rate, blocked)), "x", color=colour, markersize=7)
+    rates = {
+        name: [(r.at, rate) for r in runs if (rate := _rate_in_use(r)) is not None] for name, runs in suites.items()
+    }
+    for name, colour in _plot_lines(axes, rates, "Pass rate").items():
+        blocked = [
+            r for r in suites[name] if r.verdict == "ROLLBACK" and r.tier != "smoke" and _candidate_rate(r) is not None
+        ]
+        axes.plot([r.at for r in blocked], list(map(_candidate_rate, blocked)), "x", color=colour, markersize=7)
     axes.plot([], [], "x", color="black", label="blocked candidate")
     axes.yaxis.set_major_formatter(lambda value, _: f"{value * 100:g}%")
 
-# %% ../../nbs/api/report/timeline.ipynb #400456e2
+# %% ../../nbs/api/report/timeline.ipynb #cb3eb4a3
 def _plot_cost(axes: Any, records: Sequence[Record]) -> None:
     priced = any(record.cost for record in records)
     totals = {}
     for team, runs in _grouped(records, _team).items():
         amounts = accumulate((run.cost or 0.0) if priced else float(run.calls) for run in runs)
         totals[team] = list(zip((run.at for run in runs), amounts, strict=True))
-    _lines(axes, totals, "Known dollars spent, by team" if priced else "Calls made, by team", drawstyle="steps-post")
+    _plot_lines(
+        axes, totals, "Known dollars spent, by team" if priced else "Calls made, by team", drawstyle="steps-post"
+    )
     axes.set_ylim(bottom=0)
 
 
@@ -115,42 +121,53 @@ def _figure(records: Sequence[Record]) -> "Figure":
     axes.xaxis.set_major_formatter(dates[1](ticks))
     return figure
 
-# %% ../../nbs/api/report/timeline.ipynb #3458d8dc
-def _row(record: Record) -> dict[str, Any]:
+# %% ../../nbs/api/report/timeline.ipynb #48913f48
+def _df_row(record: Record) -> dict[str, Any]:
     row = record.model_dump(exclude={"baseline", "candidate", "override", "yardstick"})
     for name, arm in (("baseline", record.baseline), ("candidate", record.candidate)):
-        row |= {name: arm and arm.version, f"{name}_rate": arm and arm.rate}
+        row |= {name: arm and arm.version, f"{name}_candidate_rate": arm and arm.rate}
     checks = record.candidate.checks if record.candidate else {}
-    return (
-        row | {"overridden_by": record.override and record.override.by} | {f"check.{n}": v for n, v in checks.items()}
-    )
+    row["overridden_by"] = record.override and record.override.by
+    return row | {f"check.{name}": rate for name, rate in checks.items()}
 
 
-def _summary(name: str, records: Sequence[Record]) -> list[str]:
+def _totals_row(name: str, records: Sequence[Record]) -> list[str]:
     verdicts = Counter(record.verdict for record in records)
     counts = [len(records), verdicts["PROMOTE"], verdicts["ROLLBACK"], sum(bool(record.override) for record in records)]
-    return [name, *(f"{count:,}" for count in counts), _spent(records)]
+    return [name, *(f"{count:,}" for count in counts), _total_cost(records)]
 
 
-def _latest(records: Sequence[Record]) -> str:
-    return percent(next((rate for rate in map(_in_use, reversed(records)) if rate is not None), None))
+def _latest_rate(records: Sequence[Record]) -> str:
+    return percent(next((rate for rate in map(_rate_in_use, reversed(records)) if rate is not None), None))
 
 
-def _run(record: Record) -> list[str]:
+def _run_row(record: Record) -> list[str]:
     commit = (record.commit or "")[:7] + "+" * record.uncommitted
     verdict = record.verdict + ", overridden" * bool(record.override)
-    rate = "" if _rate(record) is None else percent(_rate(record))
+    rate = "" if _candidate_rate(record) is None else percent(_candidate_rate(record))
     return [f"{record.at:%Y-%m-%d %H:%M}", record.suite, commit, verdict, rate, dollars(record.cost)]
 
-
+# %% ../../nbs/api/report/timeline.ipynb #3c17c2d9
 def _days_ago(days: float | None) -> str:
-    """That time in the ISO form, which sorts as text. With no `days` it is before all others."""
+    """The time that many days ago, in ISO format, which sorts as text. None gives a text that sorts first."""
     return "" if days is None else (datetime.now(UTC) - timedelta(days=min(days, 36_500))).isoformat()
 
-# %% ../../nbs/api/report/timeline.ipynb #b18898f4
+
 @dataclass(frozen=True, repr=False)
 class History:
-    """Recorded runs, oldest first, and the `overrides` that are logged, whether or not a run has used them."""
+    """Recorded runs as tables and a plot. `History.load()` reads this machine's.
+
+    Args:
+        records: The runs, oldest first.
+        overrides: The overrides that are logged, whether or not a run has used them.
+
+    Example:
+        >>> from evalkit import History, Suite, gate_change
+        >>> suite = Suite(name="echo", cases=[{"expected": n} for n in range(80)], checks=["equals"], samples=1)
+        >>> _ = gate_change(suite, lambda case: case["expected"], lambda case: "wrong")
+        >>> History.load(suite="echo").df.verdict.tolist()
+        ['ROLLBACK']
+    """
 
     records: Sequence[Record]
     overrides: Sequence[Override] = ()
@@ -182,7 +199,7 @@ class History:
         """A row for each run, with a column for each check."""
         import pandas as pd
 
-        return pd.DataFrame(map(_row, self.records))
+        return pd.DataFrame(map(_df_row, self.records))
 
     def plot(self) -> "Figure":
         """Each suite's pass rate and each team's spending, over time."""
@@ -200,12 +217,15 @@ class History:
         }
         overrides = sorted([one.at[:10], one.suite, one.version, one.by, one.reason, day] for one, day in used.items())
         tables = {
-            "Suites": [["Suite", *counts, "Pass rate"], *([*_summary(n, rs), _latest(rs)] for n, rs in suites.items())],
-            "Teams": [["Team", *counts], *(_summary(*team) for team in teams.items() if [*teams] != [NO_TEAM])],
+            "Suites": [
+                ["Suite", *counts, "Pass rate"],
+                *([*_totals_row(n, rs), _latest_rate(rs)] for n, rs in suites.items()),
+            ],
+            "Teams": [["Team", *counts], *(_totals_row(*team) for team in teams.items() if [*teams] != [NO_TEAM])],
             "Overrides": [["Made", "Suite", "Version", "By", "Reason", "Last used"], *overrides],
             "Latest runs": [
                 ["UTC", "Suite", "Commit", "Verdict", "Pass rate", "Cost"],
-                *map(_run, self.records[:-11:-1]),
+                *map(_run_row, self.records[:-11:-1]),
             ],
         }
         return {title: rows for title, rows in tables.items() if rows[1:]}
