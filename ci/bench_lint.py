@@ -1,6 +1,6 @@
 """Time `evalkit lint` and de-duplication on 100,000 made-up cases, against the limit of 30 s.
 
-Run as `python ci/bench_lint.py [CASES]`. Faults are planted, and the run fails if one is missed or the limit is passed.
+Run as `python ci/bench_lint.py [CASES]`. It adds known faults, and fails if one is missed or the limit is passed.
 """
 
 import json
@@ -18,7 +18,7 @@ from evalkit.curate.caseset import repeats
 from evalkit.data.values import words
 
 LIMIT = 30
-PLANTED = 500
+COPIES = 500
 
 
 def varied(count, rng):
@@ -35,8 +35,8 @@ def templated(count, rng):
 
 def measure(shape, count, folder):
     rng = random.Random(0)
-    texts = shape(count - PLANTED, rng)
-    originals = rng.sample([n for n, text in enumerate(texts) if n > 3 and len(set(words(text))) >= 8], PLANTED)
+    texts = shape(count - COPIES, rng)
+    originals = rng.sample([n for n, text in enumerate(texts) if n > 3 and len(set(words(text))) >= 8], COPIES)
     texts += [f"Hello, please: {texts[n]}" for n in originals]
     rows = [{"id": n, "question": text, "expected": "x", "team": n % 8} for n, text in enumerate(texts)]
     rows[1] |= {"question": texts[0], "expected": "y"}
@@ -52,15 +52,15 @@ def measure(shape, count, folder):
     dropped = repeats(texts)
     wall, done = time.perf_counter() - wall, time.process_time()
 
-    twins = set(range(count - PLANTED, count))
-    by_lint = len(twins & {int(f.case) for f in findings if f.rule == "near_duplicate"})
+    copies = set(range(count - COPIES, count))
+    by_lint = len(copies & {int(f.case) for f in findings if f.rule == "near_duplicate"})
     rules = Counter(finding.rule for finding in findings)
     print(
         f"{shape.__name__}: lint {linted - cpu:.1f} s and de-duplication {done - linted:.1f} s of CPU, "
         f"together {(done - cpu) / LIMIT:.2f} of the limit ({wall:.1f} s on the clock).\n"
-        f"  Of {PLANTED} planted twins lint found {by_lint}, de-duplication {len(twins & dropped)}. {dict(rules)}"
+        f"  Of {COPIES} near-duplicates lint found {by_lint}, de-duplication {len(copies & dropped)}. {dict(rules)}"
     )
-    all_found = by_lint == len(twins & dropped) == PLANTED and {"leak", "conflict", "personal_data"} <= rules.keys()
+    all_found = by_lint == len(copies & dropped) == COPIES and {"leak", "conflict", "personal_data"} <= rules.keys()
     return all_found and done - cpu < LIMIT
 
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from evalkit import InputError, Suite, curate, gate, run
+from evalkit import InputError, Output, Suite, curate, gate, run
 from evalkit.cli.main import commands
 from evalkit.curate.synthesis import pairwise
 from evalkit.data.results import write_results
@@ -220,7 +220,7 @@ def test_the_holdout_is_stable_and_keeps_families_together(suite):
         assert not held() & {case.id for case in Suite.load(".").for_tier(tier).cases}
 
 
-def test_a_release_counts_uses_tracks_the_gap_and_rotates(suite, write):
+def test_the_holdout_counts_uses_tracks_the_gap_and_rotates(suite, write):
     write("app.py", "def answer(case):\n    return 0 if 'holdout' in case.tags else case['expected']\n")
     suite(sums(60)[1:], target={"python": "app.py:answer"}, samples=1)
     assert cli("holdout", "run", ".").exit_code == 2
@@ -322,11 +322,11 @@ def test_near_duplicates_agree_with_comparing_all_pairs(data):
     assert len(exact) > 20 and {pair[:2] for pair in curate.near_duplicates([" ".join(b) for b in bags])} == exact
 
 
-def test_twins_are_found_in_a_crowd_from_one_template():
+def test_near_duplicates_are_found_among_texts_from_one_template():
     texts = [f"what is the status of order {n} for {n}x" for n in range(3000)]
-    twins = random.Random(0).sample(range(3000), 50)
-    pairs = curate.near_duplicates([*texts, *(texts[n] + " now please" for n in twins)])
-    assert [pair.first for pair in pairs] == twins
+    copied = random.Random(0).sample(range(3000), 50)
+    pairs = curate.near_duplicates([*texts, *(texts[n] + " now please" for n in copied)])
+    assert [pair.first for pair in pairs] == copied
 
 
 def test_displays_show_text_as_text(suite):
@@ -360,8 +360,23 @@ def test_a_drafting_model_is_sent_no_personal_data(suite, serve, write):
 
 
 def test_lint_takes_a_folder_of_suites(write):
-    for name, expected in (("sound", 4), ("torn", 5)):
+    for name, expected in (("sound", 4), ("conflicting", 5)):
         rows = [{"id": "a", "q": "2+2?", "expected": 4}, {"id": "b", "q": "2+2?", "expected": expected}]
         write(f"evals/{name}/suite.yaml", {"name": name, "cases": rows, "checks": ["equals"]})
     result = cli("lint", "evals")
-    assert result.exit_code == 1 and "sound: 0 errors" in result.output and "torn: 1 error" in result.output
+    assert result.exit_code == 1 and "sound: 0 errors" in result.output and "conflicting: 1 error" in result.output
+
+
+def test_lint_shows_ten_findings_of_a_rule_and_counts_the_rest(suite):
+    suite([{"id": n, "q": f"Mail user{n}@example.com", "expected": n} for n in range(13)])
+    report = curate.lint(".")
+    for shown in (repr(report), report._repr_html_()):
+        assert shown.count("personal_data") == 10 and "and 3 more" in shown
+    assert cli("lint", ".", "--all").output.count("personal_data") == 13
+
+
+def test_a_drafting_reply_that_is_cut_off_is_counted_and_not_asked_for_again(suite, serve):
+    server = serve(lambda request: Output(text='{"message": "Twice', finish_reason="length"))
+    drafts = curate.draft_variants(suite(sums(2), judge={"model": "m", "base_url": server.url}), "paraphrase")
+    assert drafts.skipped == {"bad reply (cut off)": 2} and len(server.requests) == 2
+    assert "no reply that could be used" in drafts.problem and "more tokens under `params`" in repr(drafts)

@@ -76,7 +76,7 @@ def test_real_exports_become_one_row_each(data):
     assert set(rows.outcome) == {"unrated"} and rows.passed.isna().all()
 
 
-def test_a_real_trace_becomes_a_case_that_blocks_a_relapse(data, write):
+def test_a_real_trace_becomes_a_case_that_blocks_a_regression(data, write):
     write("cases.csv", "id,question,must_include\n" + "".join(f"q{n},What is {n}?,{n}\n" for n in range(150)))
     write("suite.yaml", {"cases": "cases.csv", "checks": [{"contains": {"column": "must_include"}}], "samples": 3})
 
@@ -189,7 +189,7 @@ def test_a_secret_is_hidden_whole_even_where_a_part_looks_personal(monkeypatch):
     assert Scrubber().scrub("Use front!415-555-0132!back") == "Use [secret]"
 
 
-def test_numbers_in_telling_columns_and_addresses_in_links_are_replaced():
+def test_numbers_in_personal_columns_and_addresses_in_links_are_replaced():
     row = {"Telephone": 4155550132.0, "credit_card": 4242424242424242, "url": "/a?to=ada%40example.com", "n": 1234567}
     assert list(Scrubber().scrub(row).values()) == ["[PHONE_1]", "[CARD_1]", "/a?to=[EMAIL_1]", 1234567]
 
