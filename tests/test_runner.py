@@ -196,7 +196,7 @@ def test_a_second_run_is_not_stopped_by_the_few_requests_that_are_always_refused
 
 
 def test_a_server_that_goes_down_ends_the_run(serve, monkeypatch):
-    monkeypatch.setattr("evalkit.targets.session.OUTAGE_SECONDS", 0)
+    monkeypatch.setattr("evalkit.targets.faults.OUTAGE_SECONDS", 0)
     calls = count()
     server = serve(lambda request: "4" if next(calls) < 20 else RawReply(503, "Down", AT_ONCE))
     result = run(suite(500, concurrency=4), model(server))

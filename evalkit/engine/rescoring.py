@@ -18,10 +18,10 @@ from ..data.markup import counted
 from ..data.results import Results, Sample
 from ..data.stored.reading import read_stored
 from ..data.values import as_text
-from .runner import Runner, as_suite
+from .runner import Runner
 from .runs import Run
 from .sampler import Job
-from .suite import Suite
+from .suite import Suite, as_suite
 
 # %% ../../nbs/api/engine/rescoring.ipynb #011ba37c
 def _owners(suite: Suite, stored: Mapping[str, Case]) -> dict[str, str]:

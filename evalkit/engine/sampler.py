@@ -25,9 +25,7 @@ from ..data.values import digest
 from .suite import Suite
 from ..targets.base import Request, Target
 from ..targets.faults import Crashed, explain
-from ..targets.function import kept_apart
-from ..targets.model import ModelTarget
-from ..targets.service import StartedService
+from ..targets.function import isolate
 from ..targets.session import Session
 
 # %% ../../nbs/api/engine/sampler.ipynb #6bcbfade
@@ -134,11 +132,11 @@ class Sampler:
         self,
         suite: Suite,
         arms: Mapping[str, Target],
+        session: Session,
         cleanup: ExitStack,
-        fresh: bool = False,
         stored: Iterable[Sample] = (),
     ) -> None:
-        self.arms, self.session = kept_apart(arms), Session(suite, fresh)
+        self.arms, self.session = isolate(arms), session
         self._stored = {(sample.arm, sample.case_id, sample.sample): sample for sample in stored}
         paired = {"baseline", "candidate"} <= {*arms, *(arm for arm, *_ in self._stored)}
         self.marker = Scorer(suite, self.session, paired)
@@ -158,12 +156,11 @@ class Sampler:
         from evalkit.engine.cluster import Cluster
 
         cluster = cleanup.enter_context(closing(Cluster(suite.scheduler, suite.budget is not None, suite.timeout)))
-        things: list[Any] = [*self.arms.values(), *self.marker.models, *self.marker.functions]
-        for thing in things:
-            if isinstance(thing, StartedService):  # It listens on this machine's loopback.
-                self.session.prepare(thing)
-            else:
-                cluster.deliver(thing)
+        for target in (*self.arms.values(), *self.marker.models):
+            if not cluster.deliver_target(target):
+                self.session.prepare(target)
+        for check in self.marker.functions:
+            cluster.deliver_check(check)
         self.session.send, self.marker.evaluate = cluster.send, cluster.evaluate
 
     def is_free(self, job: Job) -> bool:
@@ -216,5 +213,4 @@ class Sampler:
         return Sample(*job.key, messages=shown, **reply._asdict())
 
     def _sent(self, arm: str, case: Case) -> list[Any]:
-        is_model = isinstance(self.arms.get(arm), ModelTarget)
-        return list(self._requests[arm, case.id][0]["messages"]) if is_model else []
+        return self.arms[arm].messages(self._requests[arm, case.id][0]) if arm in self.arms else []

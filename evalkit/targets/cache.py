@@ -12,11 +12,13 @@ import time
 import uuid
 import zlib
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
+from ..data.files import home
 from ..data.outputs import Output
 from ..data.values import plain
 
@@ -42,19 +44,23 @@ class CachedOutput(NamedTuple):
 class Cache:
     """Outputs by key. `problem` says why the cache is not in use, if it is not."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self) -> None:
         self.problem: str | None = None
-        self._path = path
         self._db: sqlite3.Connection | None = None
+
+    @cached_property
+    def path(self) -> Path:
+        """Its file, in evalkit's own folder, which is made when this is first asked for."""
+        return home() / "cache.sqlite"
 
     def _execute(self, statement: str, *values: Any) -> Any:
         if self.problem:
             return None
         try:
-            self._db = self._db or _open(self._path)
+            self._db = self._db or _open(self.path)
             return self._db.execute(statement.format(CACHE_FORMAT), values).fetchone()
         except sqlite3.Error as error:
-            self.problem = f"The cache could not be used ({error}). If this lasts, delete {self._path.name}."
+            self.problem = f"The cache could not be used ({error}). If this lasts, delete {self.path.name}."
             return None
 
     def get(self, key: str) -> CachedOutput | None:

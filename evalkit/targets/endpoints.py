@@ -9,7 +9,9 @@ __all__ = ['Url', 'Headers', 'open_url', 'open_headers', 'destination', 'read_co
 import inspect
 import json
 import re
+import sys
 from collections.abc import AsyncIterator, Mapping
+from functools import cache
 from typing import Annotated, Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -115,15 +117,21 @@ def read_completion(body: bytes) -> Output:
         raise Transient(f"The reply is not a chat completion: {said}") from None
 
 # %% ../../nbs/api/targets/endpoints.ipynb #b1e1f899
+@cache
+def _httpx() -> Any:
+    """The HTTP library that the installed `openai` is built on: `httpx2`, or `httpx` before it."""
+    import openai
+
+    return sys.modules[openai.DefaultAsyncHttpxClient.__bases__[0].__module__.partition(".")[0]]
+
+
 async def _limit_size(response: Any) -> None:
     """Stop reading a reply at the size limit, rather than after it has filled the memory."""
-    import httpx2
-
     stream = response.stream
     if int(response.headers.get("content-length", MAX_REPLY_BYTES + 1)) <= MAX_REPLY_BYTES:
         return
 
-    class Limited(httpx2.AsyncByteStream):
+    class Limited(_httpx().AsyncByteStream):  # type: ignore[misc]
         async def __aiter__(self) -> AsyncIterator[bytes]:
             size = 0
             async for chunk in stream:
@@ -162,7 +170,6 @@ def _address(client: Any) -> str:
 async def complete(client: Any, request: Request) -> Output:
     """Post `request` once with an `openai` client, plain or async."""
     import aiohttp
-    import httpx2
     import openai
 
     def post() -> Any:
@@ -181,6 +188,6 @@ async def complete(client: Any, request: Request) -> Output:
         if isinstance(error.__cause__, Unmeasured):
             raise error.__cause__ from None
         raise connection_fault(error.__cause__ or error) from None
-    except (aiohttp.ClientError, httpx2.HTTPError) as error:  # what the client's aiohttp transport does not translate
+    except (aiohttp.ClientError, _httpx().HTTPError) as error:  # what the aiohttp transport does not translate
         raise connection_fault(error) from None
     return read_completion(body)

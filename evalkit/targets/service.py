@@ -17,7 +17,7 @@ import weakref
 from contextlib import suppress
 from functools import cached_property
 from importlib import import_module
-from typing import IO, Any, Literal
+from typing import IO, Any, ClassVar, Literal
 from urllib.parse import urlsplit
 
 from pydantic import Field, PositiveFloat, field_validator
@@ -38,7 +38,7 @@ from evalkit.targets.faults import (
     status_fault,
     too_large,
 )
-from .processes import ON_BASE, Child, Tree
+from .processes import ON_BASE, Bundle, Child, Tree
 from .prompts import fill_json
 
 # %% ../../nbs/api/targets/service.ipynb #7cc96e2e
@@ -66,6 +66,9 @@ async def _read(response: Any) -> Any:
 class ServiceTarget(OpaqueTarget):
     """An HTTP service that takes a JSON body. Redirects are not followed, as they could carry the headers elsewhere."""
 
+    selected_by: ClassVar[dict[str, Any]] = {"url": ...}
+    same_code_fix: ClassVar[str] = "Give the target a `baseline_url`, or the command that starts it under `start`."
+
     url: Url = Field(repr=False)
     """The address. `${NAME}` is filled from the environment."""
     baseline_url: Url | None = Field(None, repr=False)
@@ -89,6 +92,14 @@ class ServiceTarget(OpaqueTarget):
     def same_as(self, other: Target) -> bool:
         # One address serves one version, whatever the two are said to be.
         return isinstance(other, ServiceTarget) and self.identity()[:3] == other.identity()[:3]
+
+    def as_baseline_of(self, candidate: Target) -> Target:
+        url = candidate.baseline_url if isinstance(candidate, ServiceTarget) else None
+        return OpaqueTarget.as_baseline_of(self.replace(url=url) if url else self, candidate)
+
+    @property
+    def baseline_address(self) -> str | None:
+        return self.baseline_url
 
     def prepare(self, needs_cost: bool = False) -> None:
         super().prepare()
@@ -170,6 +181,9 @@ _PORT = "${PORT}"
 class StartedService(ServiceTarget):
     """A service that runs for as long as it is being tested."""
 
+    selected_by: ClassVar[dict[str, Any]] = {"url": ..., "start": ...}
+    runs_repository_code: ClassVar[bool] = True
+
     start: str
     """A shell command, run in the target's folder, that serves on the port in `$PORT`."""
     start_timeout: PositiveFloat = 60
@@ -197,6 +211,12 @@ class StartedService(ServiceTarget):
 
     def same_as(self, other: Target) -> bool:
         return super().same_as(other) and self.folder.resolve() == other.folder.resolve()
+
+    def in_tree(self, tree: Tree) -> Target:
+        return super().in_tree(tree).replace(tree=tree)
+
+    def bundle(self) -> Bundle | None:
+        return None  # It listens on this machine's loopback.
 
     def prepare(self, needs_cost: bool = False) -> None:
         OpaqueTarget.prepare(self)
