@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from evalkit.judges.improvement import improve as improve
     from evalkit.engine.runner import run as run
     from evalkit.engine.runs import Run as Run
-    from evalkit.engine.rescoring import score_outputs as score_outputs
+    from evalkit.engine.runner import score_outputs as score_outputs
     from evalkit.engine.suite import Suite as Suite
     from evalkit.analysis.blame import Blame as Blame
     from evalkit.analysis.blame import blame as blame
@@ -60,7 +60,7 @@ _HOMES = {
     "improve": "judges.improvement",
     "prove": "analysis.prove",
     "run": "engine.runner",
-    "score_outputs": "engine.rescoring",
+    "score_outputs": "engine.runner",
 }
 __all__ = list(_HOMES)
 
