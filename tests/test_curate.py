@@ -10,12 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from evalkit import InputError, Output, Suite, curate, gate, run
+from evalkit import InputError, Suite, curate, gate, run
 from evalkit.cli.main import commands
 from evalkit.curate.synthesis import pairwise
 from evalkit.data.results import write_results
 from evalkit.data.tables import read_table
 from evalkit.data.values import overlap, words
+from evalkit.targets.simulated import RawReply, completion
 
 
 def cli(*arguments):
@@ -376,7 +377,12 @@ def test_lint_shows_ten_findings_of_a_rule_and_counts_the_rest(suite):
 
 
 def test_a_drafting_reply_that_is_cut_off_is_counted_and_not_asked_for_again(suite, serve):
-    server = serve(lambda request: Output(text='{"message": "Twice', finish_reason="length"))
+    def cut_off(request):
+        body = completion(request, '{"message": "Twice')
+        body["choices"][0]["finish_reason"] = "length"
+        return RawReply(200, body)
+
+    server = serve(cut_off)
     drafts = curate.draft_variants(suite(sums(2), judge={"model": "m", "base_url": server.url}), "paraphrase")
     assert drafts.skipped == {"bad reply (cut off)": 2} and len(server.requests) == 2
     assert "no reply that could be used" in drafts.problem and "more tokens under `params`" in repr(drafts)
