@@ -215,3 +215,11 @@ def test_of_two_arms_the_candidate_is_read(write, tmp_path):
     write_results(tmp_path / "out" / "results.jsonl", [old, new])
     assert outcomes("out") == outcomes("out/results.jsonl") == [("a", False)]
     assert outcomes("out#baseline") == [("a", True)]
+
+
+def test_a_check_stored_without_its_metric_gets_what_its_kind_implies(tmp_path):
+    checks = {kind: {"kind": kind} for kind in ("equals", "pairwise", "share")}
+    line = {"format": 1, "arm": "candidate", "case_id": "a", "sample": 0, "output": "4", "passed": True, "case": {}}
+    (tmp_path / "results.jsonl").write_text(json.dumps(line | {"scores": {}, "checks": {}, "run": {"checks": checks}}))
+    found = {name: (info.metric, info.paired) for name, info in read_stored(tmp_path).origin.checks.items()}
+    assert found == {"equals": ("pass_fail", False), "pairwise": ("pass_fail", True), "share": ("share", False)}

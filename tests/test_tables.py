@@ -1,9 +1,11 @@
 """Case files as people save them give the same cases as clean ones, or a message that names the cause."""
 
+import copy
 import csv
 import gc
 import io
 import json
+import pickle
 import sys
 from datetime import date, datetime
 
@@ -247,3 +249,9 @@ def test_a_risk_above_high_must_pass_too():
 
 def test_ones_and_zeros_that_pandas_wrote_as_floats_are_truths():
     assert [as_truth(cell) for cell in ("1.0", "0.0", "0.5")] == [True, False, None]
+
+
+def test_a_case_keeps_its_id_and_place_when_copied_or_pickled(write):
+    [case] = load_cases(write("cases.csv", "q,tags\n2+2?,needs review\n"))
+    for other in (copy.deepcopy(case), pickle.loads(pickle.dumps(case))):
+        assert (other, other.id, other.place) == (case, case.id, case.place) and other.needs_review

@@ -37,7 +37,7 @@ class InputError(ValueError):
 
 # %% ../../nbs/api/data/errors.ipynb #2854cdc4
 class Unmeasured(Exception):
-    """One sample or score could not be had, through no fault of the version under test."""
+    """One sample or score is missing, for a reason such as a timeout that says nothing about the version."""
 
 
 class RunStopped(Exception):

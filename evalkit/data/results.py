@@ -9,7 +9,7 @@ __all__ = ['Severity', 'Metric', 'RESULTS_FORMAT', 'Score', 'Confusion', 'CheckI
 # %% ../../nbs/api/data/results.ipynb #ec25350f
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -24,10 +24,22 @@ from .secrets import without_secrets
 from .tables import read_table
 from .values import plain
 
-# %% ../../nbs/api/data/results.ipynb #4ef4afaf
+# %% ../../nbs/api/data/results.ipynb #f63012b1
 @dataclass(frozen=True, slots=True)
 class Score:
-    """One check's view of one output. `details` is any JSON data that backs the reason."""
+    """The result of one check on one output.
+
+    Args:
+        value: A number from 0 to 1, or None if the check could not tell.
+        passed: Whether that passes, or None if the check could not tell.
+        reason: Why, for a person to read.
+        details: Any JSON data that backs the reason.
+
+    Example:
+        >>> from evalkit import Score
+        >>> Score.of(False, "expected 4, got 5")
+        Score(value=0.0, passed=False, reason='expected 4, got 5', details=None)
+    """
 
     value: float | None
     passed: bool | None
@@ -64,7 +76,8 @@ class CheckInfo:
     """What a check is, and whether it may decide.
 
     `family` groups checks in reports, and `version` changes when the check would score differently.
-    `missing` says what a judge still needs before it may gate; `confusion` is how it did on blind labels.
+    `missing` says what a judge still needs before it may gate; `confusion` is how it did on labels given without seeing
+    its verdict.
     `metric` is `pass_fail`; `mean` for a graded score, whose mean says more than its pass rate; or `share` where each
     score already is a pass rate. A `paired` check compares the two versions' outputs with each other.
     """
@@ -96,13 +109,13 @@ def outcome(scores: Mapping[str, Score], checks: Mapping[str, CheckInfo]) -> tup
             return None, f"{name}: {score.reason}"
     return (True if gating else None), None
 
-# %% ../../nbs/api/data/results.ipynb #5cdc89de
+# %% ../../nbs/api/data/results.ipynb #a58250af
 @dataclass(frozen=True, slots=True)
 class Sample:
     """One try of one case by one arm. `scores` has the checks that apply to the case.
 
     With an `error` the sample is unmeasured and `passed` is None. `crashed` says that the error was an exception
-    in the target's own code. `cached` means that it was replayed and not paid for; `reused` that it was also
+    in the target's own code. `cached` means that it came from the cache, unpaid; `reused` that, besides, it was
     made by another job, at the Unix time `created`. `messages` is what a model was sent after its system prompt,
     and `label` names the kind of failure. An `extra` sample was taken because of how the case's earlier ones came
     out, so a plain mean must leave it out.
@@ -198,15 +211,27 @@ def write_results(path: Path | str, arms: Iterable[Results]) -> None:
 
 # %% ../../nbs/api/data/results.ipynb #e0c49daf
 @cache
-def _samples() -> TypeAdapter[Sample]:
-    return TypeAdapter(Sample)
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+@lru_cache(maxsize=256, typed=True)
+def _bare_score(value: Any, passed: Any) -> Any:
+    """Most scores are a plain pass. Sharing one object among them keeps a large file quick to read."""
+    return _adapter(Score).validate_python({"value": value, "passed": passed})
 
 
 def _sample(line: dict[str, Any]) -> Sample:
     values, text = line["scores"], line["output"]
-    scores = {name: rest | {"value": values[name]} for name, rest in line["checks"].items()}
+    scores = {
+        name: _bare_score(values[name], rest["passed"]) if rest.keys() == {"passed"} else rest | {"value": values[name]}
+        for name, rest in line["checks"].items()
+    }
     output = None if text is None else line | {"text": text}
-    return _samples().validate_python(line | {"output": output, "scores": scores, "passed": line["passed"]})
+    sample: Sample = _adapter(Sample).validate_python(
+        line | {"output": output, "scores": scores, "passed": line["passed"]}
+    )
+    return sample
 
 
 # What a check's kind implies, for a file that does not say.

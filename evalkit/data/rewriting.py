@@ -20,7 +20,7 @@ import yaml
 
 from .documents import json_children
 from .errors import InputError
-from .files import Row, read_text, write_atomic, writing
+from .files import Row, read_text, write_atomic, write_lock
 from .tables import csv_line, csv_lines, find_separator, from_header, read_csv_text, read_table
 from .values import fold, is_blank, plain
 
@@ -69,7 +69,7 @@ def _jsonl(text: str, rows: Sequence[Row], edits: Edits, path: Path) -> str:
     lines, newline = _lines(text), _newline(text)
     return _splice(lines, edits, span, lambda cells: json.dumps(cells, ensure_ascii=False) + newline, len(lines))
 
-# %% ../../nbs/api/data/rewriting.ipynb #f9f1aa14
+# %% ../../nbs/api/data/rewriting.ipynb #3e7badf8
 def _flat(cells: Cells, columns: Mapping[str, str], prefix: str = "") -> dict[str, Any]:
     """`cells` without nesting, under the spelling that `columns` has for each folded name."""
     flat: dict[str, Any] = {}
@@ -81,7 +81,7 @@ def _flat(cells: Cells, columns: Mapping[str, str], prefix: str = "") -> dict[st
             flat[name if name in columns.values() else columns.get(fold(name), name)] = value
     return flat
 
-
+# %% ../../nbs/api/data/rewriting.ipynb #d98f305e
 def _csv(text: str, rows: Sequence[Row], edits: Edits, path: Path) -> str:
     lines, newline = _lines(text), _newline(text)
     bare = read_csv_text(path) if text else ""
@@ -105,7 +105,7 @@ def _csv(text: str, rows: Sequence[Row], edits: Edits, path: Path) -> str:
 
     return _splice(lines, edits, lambda index: spans[_first_line(rows[index])], written, len(lines))
 
-# %% ../../nbs/api/data/rewriting.ipynb #123265ba
+# %% ../../nbs/api/data/rewriting.ipynb #289ffeea
 def _depth(line: str) -> int:
     return len(line) - len(line.lstrip())
 
@@ -116,7 +116,7 @@ class _RowDumper(yaml.SafeDumper):
     def represent_sequence(self, tag: str, sequence: Any, flow_style: bool | None = None) -> yaml.SequenceNode:
         return super().represent_sequence(tag, sequence, not any(isinstance(item, dict | list) for item in sequence))
 
-
+# %% ../../nbs/api/data/rewriting.ipynb #53f2b56f
 def _yaml(text: str, rows: Sequence[Row], edits: Edits, path: Path) -> str:
     def span(index: int) -> range:
         dashes = (n for n in range(_first_line(rows[index]), -1, -1) if lines[n].lstrip().startswith("-"))
@@ -162,14 +162,14 @@ def _json(text: str, rows: Sequence[Row], edits: Edits, path: Path) -> str:
     body = ",".join(gap + item for item in [*kept, *map(written, edits.added)] if item)
     return text[: opening + 1] + body + text[items[-1][1] if items else opening + 1 :]
 
-# %% ../../nbs/api/data/rewriting.ipynb #6c5d7e7b
+# %% ../../nbs/api/data/rewriting.ipynb #5b51b339
 _WRITERS: dict[str, Callable[[str, Sequence[Row], Edits, Path], str]] = {
     **dict.fromkeys((".jsonl", ".ndjson"), _jsonl),
     **dict.fromkeys((".csv", ".tsv", ".txt"), _csv),
     **dict.fromkeys((".yaml", ".yml"), _yaml),
     ".json": _json,
 }
-_WAY_OUT = (
+_ALTERNATIVES = (
     "Edit it by hand, or convert it with `evalkit cases export SUITE cases.jsonl`. "
     "New cases can go in a second file: `cases` takes a list of files."
 )
@@ -183,10 +183,10 @@ def is_writable(path: Path | str) -> bool:
 def require_writable(path: Path | str) -> Path:
     """`path`, or an `InputError` that says what to do if it is not writable."""
     if not is_writable(path):
-        raise InputError(f"evalkit cannot write rows to this kind of file. {_WAY_OUT}", Path(path))
+        raise InputError(f"evalkit cannot write rows to this kind of file. {_ALTERNATIVES}", Path(path))
     return Path(path)
 
-
+# %% ../../nbs/api/data/rewriting.ipynb #e8f93158
 def _keeps_other_rows(text: str, rows: Sequence[Row], edits: Edits, suffix: str) -> bool:
     def filled(row: Row) -> dict[str, Any]:
         return {name: cell for name, cell in row.cells.items() if not is_blank(cell)}
@@ -207,7 +207,7 @@ def rewrite(path: Path | str, plan: Callable[[Sequence[Row]], Edits]) -> None:
 
     The file is made if it is missing. The other rows keep their bytes.
     """
-    with writing(path := require_writable(path)):
+    with write_lock(path := require_writable(path)):
         rows = list(read_table(path)) if path.exists() and read_text(path).strip() else []
         if not (edits := plan(rows)).replaced and not edits.added:
             return
@@ -216,7 +216,7 @@ def rewrite(path: Path | str, plan: Callable[[Sequence[Row]], Edits]) -> None:
         mark, writer = "\ufeff" * old.startswith("\ufeff"), _WRITERS[path.suffix.lower()]
         text = mark + writer(old.removeprefix(mark), rows, edits, path)
         if writer is not _jsonl and not _keeps_other_rows(text, rows, edits, path.suffix):
-            raise InputError(f"this change would alter other rows, so nothing was written. {_WAY_OUT}", path)
+            raise InputError(f"this change would alter other rows, so nothing was written. {_ALTERNATIVES}", path)
         write_atomic(path, text)
 
 # %% ../../nbs/api/data/rewriting.ipynb #ff1ccab1

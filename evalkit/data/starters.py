@@ -33,13 +33,23 @@ def _is_in_the_way(path: Path, content: bytes) -> bool:
 def copy_starter(name: str, folder: Path | str) -> list[Path]:
     """Copy a starter into `folder`, and return the files that are new. A file that is already the same is left alone.
 
-    If any other file is in the way, this raises `InputError` and writes nothing.
+    Args:
+        name: The starter, such as `basic`, `rag` or `agent`.
+        folder: Where to put its files. It is made if it is missing.
+
+    Raises:
+        InputError: If there is no such starter, or any other file is in the way. Nothing is written then.
+
+    Example:
+        >>> from evalkit.data.starters import copy_starter
+        >>> "suite.yaml" in [path.name for path in copy_starter("basic", "evals")]
+        True
     """
     wanted = {Path(folder) / path: content for path, content in starter_files(name).items()}
     try:
         if clashes := [path for path, content in wanted.items() if _is_in_the_way(path, content)]:
-            listed = ", ".join(path.relative_to(folder).as_posix() for path in clashes)
-            raise InputError(f"files of yours are in the way of {listed}. Choose another folder.", Path(folder))
+            names = ", ".join(path.relative_to(folder).as_posix() for path in clashes)
+            raise InputError(f"files of yours are in the way of {names}. Choose another folder.", Path(folder))
         new = [path for path in wanted if not path.exists()]
         for path in new:
             path.parent.mkdir(parents=True, exist_ok=True)

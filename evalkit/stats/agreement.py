@@ -21,7 +21,7 @@ from .rates import wilson
 from .repeats import Floats
 
 # %% ../../nbs/api/stats/agreement.ipynb #bec01d80
-_GAPS = {"", "nan", "<na>", "na", "n/a", "none", "null", "defer"}
+_MISSING = {"", "nan", "<na>", "na", "n/a", "none", "null", "defer"}
 
 
 def as_classes(values: Iterable[Any]) -> list[str | None]:
@@ -29,7 +29,7 @@ def as_classes(values: Iterable[Any]) -> list[str | None]:
     cells = [plain(value) for value in values]
     if scores := [cell for cell in cells if isinstance(cell, float) and not cell.is_integer()]:
         raise InputError(f"{scores[0]} is a score, not a label. Compare it with a threshold first.")
-    return [None if (word := as_text(cell).strip().lower()) in _GAPS else word for cell in cells]
+    return [None if (word := as_text(cell).strip().lower()) in _MISSING else word for cell in cells]
 
 # %% ../../nbs/api/stats/agreement.ipynb #6824f2c9
 def _kappas(tables: Floats) -> Floats:
@@ -41,7 +41,7 @@ def _kappas(tables: Floats) -> Floats:
 def _ratio(part: float, whole: float) -> float | None:
     return float(part / whole) if whole else None
 
-# %% ../../nbs/api/stats/agreement.ipynb #104ae097
+# %% ../../nbs/api/stats/agreement.ipynb #fbcdad29
 @dataclass(frozen=True, eq=False, repr=False)
 class Agreement:
     """A judge against a person. A figure that the labels cannot give is None.
@@ -94,7 +94,7 @@ class Agreement:
 
     @property
     def confusion(self) -> Confusion | None:
-        """For pass and fail: the counts of a plain random sample with the same TPR and TNR, and the same doubt."""
+        """For pass and fail: the counts of a plain random sample with the same TPR and TNR, and the same variance."""
         if self.classes != ("pass", "fail"):
             return None
         totals = self.weighted.sum(axis=1, keepdims=True)
@@ -105,7 +105,7 @@ class Agreement:
 
     @property
     def _typical_weights(self) -> Floats:
-        """What an item of each cell weighs. An empty cell takes after its column: draws go by the verdict."""
+        """The weight of an item in each cell. An empty cell takes its column's, as items are drawn by verdict."""
         typical = np.ones_like(self.weighted)
         for axis in ((0, 1), (0,), ()):
             sums, squares = (table.sum(axis=axis, keepdims=True) for table in (self.weighted, self.squares))
@@ -126,7 +126,7 @@ class Agreement:
     def _repr_html_(self) -> str:
         return render("agreement.html", agreement=self)
 
-# %% ../../nbs/api/stats/agreement.ipynb #0c9616ea
+# %% ../../nbs/api/stats/agreement.ipynb #1d6cfafc
 MAX_CLASSES = 30
 
 
@@ -134,7 +134,21 @@ def agreement(human: Iterable[Any], judge: Iterable[Any], weights: Iterable[floa
     """Compare two lists of labels, item by item. Items that lack either label are dropped and counted.
 
     Booleans, 1 and 0, and words such as `pass` or `no` are passes and fails. Any other labels are classes of their
-    own, and have no TPR or TNR. `weights` says how many items each stands for, if they were not drawn evenly.
+    own, and have no TPR or TNR.
+
+    Args:
+        human: A person's label for each item.
+        judge: The judge's label for the same items, in the same order.
+        weights: How many items each stands for, if they were not drawn evenly.
+
+    Raises:
+        InputError: If the lists differ in length, hold scores, or have too many or unrelated labels.
+
+    Example:
+        >>> from evalkit import agreement
+        >>> found = agreement(["pass", "pass", "fail", "fail"], [True, True, True, False])
+        >>> found.kappa, found.tpr, found.tnr
+        (0.5, 1.0, 0.5)
     """
     first, second = as_classes(human), as_classes(judge)
     sizes = np.ones(len(first)) if weights is None else np.array(list(weights), float)
@@ -189,21 +203,42 @@ def correct(observed: float | None, judged: float, confusion: Confusion) -> Corr
     theta = np.append(np.linspace(0, 1, 2001), value)
     gap = seen - theta * tpr - (1 - theta) * fpr
 
-    def reach(rate: float, n: float, down: Any) -> Any:
+    def half_width(rate: float, n: float, down: Any) -> Any:
         lo, hi = wilson(rate * n, n)
         return np.where(down, rate - lo, hi - rate)
 
-    doubts = reach(seen, judged, gap > 0), theta * reach(tpr, good, gap < 0), (1 - theta) * reach(fpr, bad, gap < 0)
-    plausible = theta[np.abs(gap) <= np.linalg.norm(doubts, axis=0) + 1e-12]
+    errors = (
+        half_width(seen, judged, gap > 0),
+        theta * half_width(tpr, good, gap < 0),
+        (1 - theta) * half_width(fpr, bad, gap < 0),
+    )
+    plausible = theta[np.abs(gap) <= np.linalg.norm(errors, axis=0) + 1e-12]
     return CorrectedRate(value, float(plausible.min()), float(plausible.max()), observed)
 
-# %% ../../nbs/api/stats/agreement.ipynb #f2cb6c38
+# %% ../../nbs/api/stats/agreement.ipynb #e5ef0532
 def corrected_rate(
     judged: Iterable[Any], human: Iterable[Any], judge: Iterable[Any], weights: Iterable[float] | None = None
 ) -> CorrectedRate:
     """The true pass rate behind the verdicts `judged`, given a person's and the judge's labels of other items.
 
-    Missing verdicts and labels are dropped. `weights` is for the labelled items, as in `agreement`.
+    Missing verdicts and labels are dropped.
+
+    Args:
+        judged: The judge's verdicts on the outputs whose pass rate is wanted.
+        human: A person's label for each labelled item.
+        judge: The judge's verdict on the same labelled items, in the same order.
+        weights: How many items each labelled one stands for, as in `agreement`.
+
+    Raises:
+        InputError: If the labels or the verdicts are not passes and fails.
+
+    Example:
+        >>> from evalkit import corrected_rate
+        >>> human = [True] * 50 + [False] * 50
+        >>> judge = [True] * 60 + [False] * 40  # passes a fifth of the bad outputs
+        >>> rate = corrected_rate([True] * 80 + [False] * 20, human, judge)
+        >>> rate.observed, round(rate.value, 2)
+        (0.8, 0.75)
     """
     verdicts = [as_truth(word) for word in as_classes(judged) if word]
     if None in verdicts or not (confusion := agreement(human, judge, weights).confusion):

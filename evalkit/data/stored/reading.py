@@ -16,12 +16,12 @@ from ..documents import read_document
 from ..errors import InputError, suggest
 from ..files import Row
 from ..results import Results, read_results
-from .attempts import StoredResults, meanings, read_score_table, to_results
+from .attempts import StoredResults, known_columns, read_score_table, to_results
 from .tools import read_deepeval, read_inspect, read_promptfoo, read_pydantic_evals, unpack_eval
 from ..tables import read_table
 from ..values import as_text, shorten
 
-# %% ../../../nbs/api/data/stored/reading.ipynb #448dcab2
+# %% ../../../nbs/api/data/stored/reading.ipynb #0010af36
 @contextmanager
 def _as_written_by(tool: str, path: Path | None) -> Iterator[None]:
     try:
@@ -35,7 +35,7 @@ def _as_written_by(tool: str, path: Path | None) -> Iterator[None]:
 
 
 def _from_tool(data: Mapping[str, Any], path: Path) -> StoredResults | None:
-    """The attempts in a JSON document, if a known tool wrote it."""
+    """The samples in a JSON document, if a known tool wrote it."""
     if "eval" in data and "version" in data:
         with _as_written_by("Inspect", path):
             return read_inspect(data)
@@ -50,7 +50,7 @@ def _from_tool(data: Mapping[str, Any], path: Path) -> StoredResults | None:
             return read_pydantic_evals(data)
     return None
 
-# %% ../../../nbs/api/data/stored/reading.ipynb #0b3c0e7d
+# %% ../../../nbs/api/data/stored/reading.ipynb #5a990458
 def _from_rows(rows: Sequence[Row], path: Path | None, scored: bool) -> StoredResults | dict[str, Results]:
     first = rows[0].cells if rows else {}
     if path and first.keys() >= {"format", "arm", "checks"}:
@@ -59,7 +59,7 @@ def _from_rows(rows: Sequence[Row], path: Path | None, scored: bool) -> StoredRe
         with _as_written_by("promptfoo", path):
             return read_promptfoo([row.cells for row in rows])
     header = tuple({column: None for row in rows for column in row.cells})
-    named, has = meanings(header), f"The columns are: {shorten(', '.join(header), 200)}."
+    named, has = known_columns(header), f"The columns are: {shorten(', '.join(header), 200)}."
     if rows and scored and "case_id" not in named:
         raise InputError(f"there is no `case_id` column to pair the rows by. {has}", path)
     if rows and not named.keys() & ({"score", "passed"} if scored else {"output"}):
@@ -74,7 +74,7 @@ def _from_file(path: Path, scored: bool) -> StoredResults | dict[str, Results]:
     return (isinstance(data, dict) and _from_tool(data, path)) or _from_rows(list(read_table(path)), path, scored)
 
 # %% ../../../nbs/api/data/stored/reading.ipynb #8edd18e7
-def _split(source: Path | str) -> tuple[Path, str | None]:
+def _split_version(source: Path | str) -> tuple[Path, str | None]:
     """The file, and the version named after it."""
     text = str(source)
     cuts = [at for at, letter in enumerate(text) if letter == "#" and Path(text[:at]).exists()]
@@ -85,7 +85,7 @@ def _split(source: Path | str) -> tuple[Path, str | None]:
     return Path(file) / "results.jsonl" if Path(file).is_dir() else Path(file), system or None
 
 
-def _chosen(systems: Sequence[str], wanted: str | None, path: Path | None) -> str:
+def _choose_version(systems: Sequence[str], wanted: str | None, path: Path | None) -> str:
     if wanted is not None and wanted not in systems:
         raise InputError(f"there is no version called `{wanted}` here. {suggest(wanted, systems)}", path)
     if wanted is None and len(systems) > 1 and set(systems) != {"baseline", "candidate"}:
@@ -94,7 +94,7 @@ def _chosen(systems: Sequence[str], wanted: str | None, path: Path | None) -> st
         raise InputError(f"this holds {len(systems)} versions: {shorten(', '.join(systems), 400)}. {fix}.", path)
     return wanted or ("candidate" if len(systems) > 1 else systems[0])
 
-# %% ../../../nbs/api/data/stored/reading.ipynb #2a68ab77
+# %% ../../../nbs/api/data/stored/reading.ipynb #d38e8b69
 def read_stored(source: Any, scored: bool = True) -> Results:
     """One version's results, from a file, an output folder, a DataFrame or a list of rows.
 
@@ -102,14 +102,14 @@ def read_stored(source: Any, scored: bool = True) -> Results:
     """
     if isinstance(source, Results):
         return source
-    path, wanted = _split(source) if isinstance(source, str | Path) else (None, None)
+    path, wanted = _split_version(source) if isinstance(source, str | Path) else (None, None)
     found = _from_file(path, scored) if path else _from_rows(list(read_table(source)), None, scored)
     if isinstance(found, dict):
-        return found[_chosen(list(found), wanted, path)]
-    if not found.attempts:
+        return found[_choose_version(list(found), wanted, path)]
+    if not found.samples:
         raise InputError("there are no results here.", path)
-    system = _chosen(list({attempt.system: None for attempt in found.attempts}), wanted, path)
-    mine = replace(found, attempts=[attempt for attempt in found.attempts if attempt.system == system])
+    system = _choose_version(list({sample.system: None for sample in found.samples}), wanted, path)
+    mine = replace(found, samples=[sample for sample in found.samples if sample.system == system])
     with _as_written_by(found.tool, path):
         results = to_results(mine, system or (path.name if path else "table"))
     if scored and not any(sample.passed is not None or sample.error for sample in results.samples):

@@ -21,34 +21,34 @@ from ..errors import InputError
 from ..files import MAX_FILE_BYTES, readable
 from ..outputs import Output, Passage, Tokens, ToolCall
 from ..results import Score
-from .attempts import Attempt, StoredResults, columns, graded, stored_output
+from .attempts import StoredResults, StoredSample, graded, metadata_columns, stored_output
 from ..values import as_text, shorten
 
 # %% ../../../nbs/api/data/stored/tools.ipynb #736bb134
-def _score(parts: Sequence[Mapping[str, Any]]) -> Score:
+def _promptfoo_score(parts: Sequence[Mapping[str, Any]]) -> Score:
     broken = [part for part in parts if (part.get("metadata") or {}).get("graderError")]
-    graded = [part for part in parts if part not in broken]
-    failed = [part for part in graded if not part["pass"]]
+    scored = [part for part in parts if part not in broken]
+    failed = [part for part in scored if not part["pass"]]
     if broken and not failed:
         return Score.unmeasured(as_text(broken[0].get("reason")) or "the grader failed")
-    value = fmean(part["pass"] if part.get("score") is None else part["score"] for part in graded)
+    value = fmean(part["pass"] if part.get("score") is None else part["score"] for part in scored)
     return Score(value, not failed, "; ".join(as_text(part.get("reason")) for part in failed))
 
 
-def _scores(grading: Mapping[str, Any]) -> dict[str, Score]:
+def _promptfoo_scores(grading: Mapping[str, Any]) -> dict[str, Score]:
     named: dict[str, list[Mapping[str, Any]]] = {}
     for part in grading.get("componentResults") or ():
         # A set of assertions is listed beside its members, which say more.
         if not part.get("componentResults"):
             assertion = part.get("assertion") or {}
             named.setdefault(assertion.get("metric") or assertion.get("type") or "assertion", []).append(part)
-    return {name: _score(parts) for name, parts in named.items()}
+    return {name: _promptfoo_score(parts) for name, parts in named.items()}
 
 # %% ../../../nbs/api/data/stored/tools.ipynb #0fe86384
-_ERROR = 2
+_CALL_FAILED = 2
 
 
-def _output(row: Mapping[str, Any]) -> Output | None:
+def _promptfoo_output(row: Mapping[str, Any]) -> Output | None:
     response = row.get("response") or {}
     usage = response.get("tokenUsage") or {}
     return stored_output(
@@ -60,38 +60,38 @@ def _output(row: Mapping[str, Any]) -> Output | None:
     )
 
 
-def _attempt(row: Mapping[str, Any], system: str) -> Attempt:
+def _promptfoo_sample(row: Mapping[str, Any], system: str) -> StoredSample:
     test, grading = row.get("testCase") or {}, row.get("gradingResult") or {}
-    erred = row.get("failureReason") == _ERROR or (row.get("error") and not grading)
-    scores = _scores(grading)
+    errored = row.get("failureReason") == _CALL_FAILED or (row.get("error") and not grading)
+    scores = _promptfoo_scores(grading)
     if not scores and not row["success"]:
         scores = {"assertion": Score.of(False, as_text(grading.get("reason")))}
-    return Attempt(
+    return StoredSample(
         name=as_text(test.get("description")).strip(),
         inputs=test.get("vars") or row.get("vars") or {},
-        about=columns(test.get("metadata")),
-        output=_output(row),
+        about=metadata_columns(test.get("metadata")),
+        output=_promptfoo_output(row),
         scores=scores,
         passed=bool(row["success"]) if scores else None,
-        error=(as_text(row.get("error")) or "promptfoo reported an error.") if erred else None,
+        error=(as_text(row.get("error")) or "promptfoo reported an error.") if errored else None,
         system=system,
     )
 
 # %% ../../../nbs/api/data/stored/tools.ipynb #54d56bc5
 def read_promptfoo(rows: Sequence[Mapping[str, Any]], suite: str = "") -> StoredResults:
-    """The attempts in the rows under `results.results`."""
+    """The samples in the rows under `results.results`."""
     providers = {row["promptIdx"]: row["provider"].get("label") or row["provider"]["id"] for row in rows}
     names = list(providers.values())
     systems = {n: name if names.count(name) == 1 else f"{name}/{n + 1}" for n, name in providers.items()}
-    return StoredResults("promptfoo", [_attempt(row, systems[row["promptIdx"]]) for row in rows], suite)
+    return StoredResults("promptfoo", [_promptfoo_sample(row, systems[row["promptIdx"]]) for row in rows], suite)
 
-# %% ../../../nbs/api/data/stored/tools.ipynb #312cf1bb
-def _only_scores(metric: Mapping[str, Any]) -> bool:
+# %% ../../../nbs/api/data/stored/tools.ipynb #c4e06f8d
+def _has_no_verdict(metric: Mapping[str, Any]) -> bool:
     return metric.get("success") is None and metric.get("score") is not None and not metric.get("error")
 
 
-def _score_deepeval(metric: Mapping[str, Any]) -> Score:
-    if _only_scores(metric):
+def _deepeval_score(metric: Mapping[str, Any]) -> Score:
+    if _has_no_verdict(metric):
         return graded(metric["score"], as_text(metric.get("reason")))
     if metric.get("error") or metric.get("success") is None:
         return Score.unmeasured(as_text(metric.get("error")) or "DeepEval gave no verdict")
@@ -99,7 +99,7 @@ def _score_deepeval(metric: Mapping[str, Any]) -> Score:
     return Score(float(value), bool(metric["success"]), as_text(metric.get("reason")))
 
 
-def _output_deepeval(case: Mapping[str, Any]) -> Output | None:
+def _deepeval_output(case: Mapping[str, Any]) -> Output | None:
     turns = "\n".join(f"{turn['role']}: {turn['content']}" for turn in case.get("turns") or ())
     calls = case.get("toolsCalled") or ()
     return stored_output(
@@ -111,42 +111,41 @@ def _output_deepeval(case: Mapping[str, Any]) -> Output | None:
         latency=case.get("completionTime"),
     )
 
-# %% ../../../nbs/api/data/stored/tools.ipynb #cb04baf2
-def _attempt_deepeval(case: Mapping[str, Any]) -> Attempt:
+# %% ../../../nbs/api/data/stored/tools.ipynb #25da550e
+def _deepeval_sample(case: Mapping[str, Any]) -> StoredSample:
     metrics = [*(case.get("metricsData") or ())]
     metrics += [label for label in case.get("classifications") or () if label.get("expectedLabel")]
     opening = next((turn["content"] for turn in case.get("turns") or ()), None)
     scores: dict[str, Score] = {}
     for metric in metrics:
-        scores[f"{metric['name']} {len(scores) + 1}" if metric["name"] in scores else metric["name"]] = _score_deepeval(
-            metric
-        )
+        name = f"{metric['name']} {len(scores) + 1}" if metric["name"] in scores else metric["name"]
+        scores[name] = _deepeval_score(metric)
     expected = case.get("expectedOutput") or case.get("expectedOutcome")
-    return Attempt(
+    return StoredSample(
         name="" if re.fullmatch(r"(conversational_)?test_case_\d+", case["name"]) else case["name"].strip(),
         inputs={"input": case.get("input") or case.get("scenario") or opening},
-        about=columns(case.get("metadata")) | {"expected": expected, "tags": case.get("tags")},
-        output=_output_deepeval(case),
+        about=metadata_columns(case.get("metadata")) | {"expected": expected, "tags": case.get("tags")},
+        output=_deepeval_output(case),
         scores=scores,
         passed=case.get("success") if scores else None,
         error="The test failed with no metric scored." if not scores and case.get("success") is False else None,
-        advisory=frozenset(m["name"] for m in metrics if m.get("flaky") or _only_scores(m)),
+        report_only=frozenset(m["name"] for m in metrics if m.get("flaky") or _has_no_verdict(m)),
         quarantined=bool(case.get("flaky")),
     )
 
 
 def read_deepeval(run: Mapping[str, Any]) -> StoredResults:
-    """The attempts in a test run, single turns and conversations alike."""
+    """The samples in a test run, single turns and conversations alike."""
     cases = [*(run.get("testCases") or ()), *(run.get("conversationalTestCases") or ())]
-    return StoredResults("DeepEval", [_attempt_deepeval(case) for case in cases], as_text(run.get("identifier")))
+    return StoredResults("DeepEval", [_deepeval_sample(case) for case in cases], as_text(run.get("identifier")))
 
-# %% ../../../nbs/api/data/stored/tools.ipynb #2176fe11
-_WORTH = {"c": 1.0, "p": 0.5, "i": 0.0, "n": 0.0, "yes": 1.0, "no": 0.0, "true": 1.0, "false": 0.0}
+# %% ../../../nbs/api/data/stored/tools.ipynb #5e739de0
+_INSPECT_VALUES = {"c": 1.0, "p": 0.5, "i": 0.0, "n": 0.0, "yes": 1.0, "no": 0.0, "true": 1.0, "false": 0.0}
 
 
-def _score_inspect_logs(value: Any, entry: Mapping[str, Any]) -> Score:
+def _inspect_score(value: Any, entry: Mapping[str, Any]) -> Score:
     try:
-        number = float(_WORTH.get(value.lower(), value) if isinstance(value, str) else value)
+        number = float(_INSPECT_VALUES.get(value.lower(), value) if isinstance(value, str) else value)
     except (TypeError, ValueError):
         number = math.nan
     if not math.isfinite(number):
@@ -154,23 +153,23 @@ def _score_inspect_logs(value: Any, entry: Mapping[str, Any]) -> Score:
     return graded(number, as_text(entry.get("explanation")) if number < 1 else "")
 
 
-def _scores_inspect_logs(entries: Mapping[str, Any]) -> Iterator[tuple[str, Score]]:
+def _inspect_scores(entries: Mapping[str, Any]) -> Iterator[tuple[str, Score]]:
     for scorer, entry in entries.items():
         if isinstance(entry["value"], Mapping):
-            yield from ((f"{scorer}.{key}", _score_inspect_logs(value, entry)) for key, value in entry["value"].items())
+            yield from ((f"{scorer}.{key}", _inspect_score(value, entry)) for key, value in entry["value"].items())
         elif entry.get("reason") != "excluded":
-            yield scorer, _score_inspect_logs(entry["value"], entry)
+            yield scorer, _inspect_score(entry["value"], entry)
 
 # %% ../../../nbs/api/data/stored/tools.ipynb #d92a6431
-def _text(content: Any, sample: Mapping[str, Any]) -> str:
+def _inspect_text(content: Any, sample: Mapping[str, Any]) -> str:
     if isinstance(content, list):
-        return "\n".join(_text(part["text"], sample) for part in content if part.get("type") == "text")
+        return "\n".join(_inspect_text(part["text"], sample) for part in content if part.get("type") == "text")
     text = as_text(content)
     key = text.removeprefix("attachment://")
     return text if key == text else as_text((sample.get("attachments") or {}).get(key, text))
 
 
-def _output_inspect_logs(sample: Mapping[str, Any]) -> Output | None:
+def _inspect_output(sample: Mapping[str, Any]) -> Output | None:
     output = sample.get("output") or {}
     choice, usage = (output.get("choices") or [{}])[0], output.get("usage") or {}
     content = output.get("completion") or choice.get("message", {}).get("content")
@@ -178,7 +177,7 @@ def _output_inspect_logs(sample: Mapping[str, Any]) -> Output | None:
     cached = usage.get("input_tokens_cache_read") or 0
     read = usage.get("input_tokens", 0) + cached + (usage.get("input_tokens_cache_write") or 0)
     return stored_output(
-        None if content is None else _text(content, sample),
+        None if content is None else _inspect_text(content, sample),
         tool_calls=tuple(ToolCall(call["function"], call["arguments"]) for call in calls),
         tokens=Tokens.of(usage | {"input_tokens": read, "cached_tokens": cached}),
         cost=usage.get("total_cost"),
@@ -186,31 +185,34 @@ def _output_inspect_logs(sample: Mapping[str, Any]) -> Output | None:
         model=output.get("model") or None,
     )
 
-# %% ../../../nbs/api/data/stored/tools.ipynb #4554a28d
-def _attempt_inspect_logs(sample: Mapping[str, Any], model: str) -> Attempt:
+# %% ../../../nbs/api/data/stored/tools.ipynb #339089ff
+def _inspect_sample(sample: Mapping[str, Any], model: str) -> StoredSample:
     asked = sample["input"]
     if isinstance(asked, list):
-        asked = [{"role": turn["role"], "content": _text(turn["content"], sample)} for turn in asked]
+        asked = [{"role": turn["role"], "content": _inspect_text(turn["content"], sample)} for turn in asked]
     error = sample.get("error") and (sample["error"].get("message") or "Inspect reported an error.")
-    return Attempt(
+    return StoredSample(
         name=as_text(sample["id"]),
-        about=columns(sample.get("metadata"))
-        | {"input": asked if isinstance(asked, list) else _text(asked, sample), "expected": sample.get("target")},
-        output=_output_inspect_logs(sample),
-        scores=dict(_scores_inspect_logs(sample.get("scores") or {})),
+        about=metadata_columns(sample.get("metadata"))
+        | {
+            "input": asked if isinstance(asked, list) else _inspect_text(asked, sample),
+            "expected": sample.get("target"),
+        },
+        output=_inspect_output(sample),
+        scores=dict(_inspect_scores(sample.get("scores") or {})),
         error=error or ("The sample was invalidated in Inspect." if sample.get("invalidation") else None),
         system=model,
     )
 
 
 def read_inspect(log: Mapping[str, Any]) -> StoredResults:
-    """The attempts in a log. One that did not end in success is marked as stopped."""
-    samples = sorted(log.get("samples") or (), key=lambda sample: sample["epoch"])
-    attempts = [_attempt_inspect_logs(sample, log["eval"]["model"]) for sample in samples]
+    """The samples in a log. One that did not end in success is marked as stopped."""
+    entries = sorted(log.get("samples") or (), key=lambda sample: sample["epoch"])
+    samples = [_inspect_sample(sample, log["eval"]["model"]) for sample in entries]
     status = log.get("status", "started")
     stopped = None if status == "success" else f"Inspect did not finish: the log's status is `{status}`."
-    shares = frozenset(name for attempt in attempts for name in attempt.scores)
-    return StoredResults("Inspect", attempts, log["eval"]["task"], shares, stopped)
+    shares = frozenset(name for sample in samples for name in sample.scores)
+    return StoredResults("Inspect", samples, log["eval"]["task"], shares, stopped)
 
 # %% ../../../nbs/api/data/stored/tools.ipynb #4ab1dcb4
 def unpack_eval(path: Path) -> dict[str, Any]:
@@ -236,7 +238,7 @@ def unpack_eval(path: Path) -> dict[str, Any]:
         raise InputError(f"this is not a whole Inspect log ({error}). Copy or write it again.", path) from None
 
 # %% ../../../nbs/api/data/stored/tools.ipynb #22a9d087
-def _scores_pydantic_evals(case: Mapping[str, Any]) -> dict[str, Score]:
+def _pydantic_scores(case: Mapping[str, Any]) -> dict[str, Score]:
     scores = {}
     for name, result in (case.get("assertions") or {}).items():
         scores[name] = Score.of(result["value"], as_text(result.get("reason")))
@@ -250,26 +252,26 @@ def _scores_pydantic_evals(case: Mapping[str, Any]) -> dict[str, Score]:
     return scores
 
 # %% ../../../nbs/api/data/stored/tools.ipynb #f91105a4
-def _attempt_pydantic_evals(case: Mapping[str, Any], system: str, advisory: frozenset[str]) -> Attempt:
+def _pydantic_sample(case: Mapping[str, Any], system: str, report_only: frozenset[str]) -> StoredSample:
     name, metrics = case.get("source_case_name") or case["name"], case.get("metrics") or {}
     inputs = case["inputs"]
     figures = {"latency": case.get("task_duration"), "tokens": Tokens.of(metrics), "cost": metrics.get("cost")}
-    return Attempt(
+    return StoredSample(
         name="" if re.fullmatch(r"Case \d+", name) else name.strip(),
         inputs=inputs if isinstance(inputs, Mapping) else {"input": inputs},
-        about=columns(case.get("metadata")) | {"expected": case.get("expected_output")},
+        about=metadata_columns(case.get("metadata")) | {"expected": case.get("expected_output")},
         output=stored_output(case.get("output"), **figures),
-        scores=_scores_pydantic_evals(case),
+        scores=_pydantic_scores(case),
         error=(case["error_message"] or "The task raised.") if "error_message" in case else None,
-        advisory=advisory,
+        report_only=report_only,
         system=system,
     )
 
 
 def read_pydantic_evals(report: Mapping[str, Any]) -> StoredResults:
-    """The attempts in a report."""
+    """The samples in a report."""
     cases = [*report["cases"], *(report.get("failures") or ())]
     shares = frozenset(name for case in cases for name in case.get("scores") or ())
-    advisory = shares if any(case.get("assertions") for case in cases) else frozenset()
-    attempts = [_attempt_pydantic_evals(case, as_text(report.get("name")), advisory) for case in cases]
-    return StoredResults("pydantic-evals", attempts, as_text(report.get("dataset_name")), shares)
+    report_only = shares if any(case.get("assertions") for case in cases) else frozenset()
+    samples = [_pydantic_sample(case, as_text(report.get("name")), report_only) for case in cases]
+    return StoredResults("pydantic-evals", samples, as_text(report.get("dataset_name")), shares)
