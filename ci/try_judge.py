@@ -14,10 +14,9 @@ from pathlib import Path
 
 from evalkit.cli.calibrate import calibration_text
 from evalkit.data.tables import read_table
+from evalkit.engine.judging import calibrate, import_labels
 from evalkit.engine.suite import Suite
-from evalkit.judges.improvement import calibrate
 from evalkit.judges.rubrics import Correctness
-from evalkit.judges.sheets import import_labels
 
 
 def main() -> None:

@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from evalkit.data.errors import InputError as InputError
     from evalkit.data.outputs import Output as Output
     from evalkit.data.results import Score as Score
-    from evalkit.judges.improvement import calibrate as calibrate
-    from evalkit.judges.sheets import export_labels as export_labels
-    from evalkit.judges.sheets import import_labels as import_labels
-    from evalkit.judges.improvement import improve as improve
+    from evalkit.engine.judging import calibrate as calibrate
+    from evalkit.engine.judging import export_labels as export_labels
+    from evalkit.engine.judging import import_labels as import_labels
+    from evalkit.engine.judging import improve as improve
     from evalkit.engine.runner import run as run
     from evalkit.engine.runs import Run as Run
     from evalkit.engine.runner import score_outputs as score_outputs
@@ -48,16 +48,16 @@ _HOMES = {
     "Suite": "engine.suite",
     "agreement": "stats.agreement",
     "blame": "analysis.blame",
-    "calibrate": "judges.improvement",
+    "calibrate": "engine.judging",
     "check": "checks.custom",
     "compare": "gating.compare",
     "corrected_rate": "stats.agreement",
-    "export_labels": "judges.sheets",
+    "export_labels": "engine.judging",
     "find_slices": "analysis.slices",
     "gate": "gating.gate",
     "gate_change": "changes.pipeline",
-    "import_labels": "judges.sheets",
-    "improve": "judges.improvement",
+    "import_labels": "engine.judging",
+    "improve": "engine.judging",
     "prove": "analysis.prove",
     "run": "engine.runner",
     "score_outputs": "engine.runner",

@@ -10,11 +10,10 @@ from evalkit.data.errors import RunStopped
 from evalkit.data.outputs import Output, structure
 from evalkit.data.results import Confusion
 from evalkit.data.tables import read_table
+from evalkit.engine.judging import export_labels, import_labels, improve
 from evalkit.gating.gate import gate
 from evalkit.judges.calibration import Need
-from evalkit.judges.improvement import improve
 from evalkit.judges.labels import Draw, HumanLabel, Item
-from evalkit.judges.sheets import export_labels, import_labels
 
 CASES = [{"id": f"c{n}", "question": f"Where is parcel {n}?"} for n in range(200)]
 POLITE = {"name": "polite", "question": "Is it polite?"}

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from evalkit import InputError, Suite, run
-from evalkit.checks.registry import KINDS
+from evalkit.checks.registry import built_in_checks
 from evalkit.engine.runner import Runner
 from evalkit.engine.sampler import Job
 from evalkit.judges.base import Judge
@@ -148,7 +148,11 @@ def test_every_judge_asks_for_the_reason_first_in_a_strict_schema_and_adds_no_pa
         }
 
     server = serve(reply)
-    kinds = [kind for kind, made in KINDS.items() if issubclass(made, Judge) and kind not in ("rubric", "checklist")]
+    kinds = [
+        kind
+        for kind, made in built_in_checks().items()
+        if issubclass(made, Judge) and kind not in ("rubric", "checklist")
+    ]
     suite = Suite(cases=[CASE], checks=[POLITE, *kinds], judge={"model": "o3", "base_url": server.url})
     samples = pair(suite, GROUNDED, GROUNDED | {"answer": "One."})
     assert [score.passed for score in samples[1].scores.values()] == [True] * 7

@@ -11,8 +11,8 @@ import pytest
 from evalkit import Case, Output, Suite
 from evalkit.data.starters import copy_starter
 from evalkit.data.tables import read_table
+from evalkit.engine.judging import calibrate
 from evalkit.gating.gate import gate
-from evalkit.judges.improvement import calibrate
 from evalkit.judges.labels import HumanLabel, Item
 
 POLICY = "The refund window is 30 days. Delivery takes 2 days."

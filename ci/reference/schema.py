@@ -8,13 +8,14 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
-from evalkit.checks.registry import KINDS
+from evalkit.checks.registry import built_in_checks
 from evalkit.engine.suite import SuiteFile
 from evalkit.targets.function import FunctionTarget
 from evalkit.targets.model import ModelTarget
 from evalkit.targets.service import StartedService
 
 Schema = dict[str, Any]
+KINDS = built_in_checks()
 
 
 def ref(name: str) -> Schema:

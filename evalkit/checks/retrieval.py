@@ -14,7 +14,7 @@ from typing import Any
 import regex
 from pydantic import Field, PositiveInt, field_validator
 
-from .base import Comparison, Trial, quoted
+from .base import Comparison, FailureLabel, Trial, quoted
 from .safety import RefusalAware
 from .text import compile_pattern, find_all
 from ..data.outputs import Output, Passage
@@ -39,6 +39,9 @@ class Ranking(Comparison):
     """A measure of the ranked passages, in the output's `retrieved` or under `field`."""
 
     family = "retrieval"
+    metric = "mean"
+    failure_label = "retrieval_miss"
+    needs_answer = True
     default_column = "expected_doc_ids"
     shorthand = "k"
     k: PositiveInt | None = 5
@@ -54,7 +57,7 @@ class Ranking(Comparison):
         return relevant_grades(cell) or None
 
     @abstractmethod
-    def metric(self, ranks: dict[str, int], grades: dict[str, float], depth: int) -> float:
+    def value_of(self, ranks: dict[str, int], grades: dict[str, float], depth: int) -> float:
         """The score, given the rank from 1 of each relevant document that is among the top `depth` passages."""
 
     def score(self, trial: Trial) -> Score:
@@ -63,7 +66,7 @@ class Ranking(Comparison):
         if not any(top):
             return Score.of(False, "the passages have no `doc_id`" if top else "nothing was `retrieved`")
         ranks = {doc_id: rank for rank, doc_id in reversed([*enumerate(top, 1)]) if doc_id in grades}
-        value = self.metric(ranks, grades, self.k or len(top))
+        value = self.value_of(ranks, grades, self.k or len(top))
         if value > 0 and value >= (self.threshold or 0) - 1e-9:
             return Score(value, True)
         missing = [doc_id for doc_id in grades if doc_id not in ranks]
@@ -78,7 +81,7 @@ class Recall(Ranking):
     threshold: float | None = Field(1, gt=0, le=1)
     """The score that passes. By default every relevant document must be there."""
 
-    def metric(self, ranks: dict[str, int], grades: dict[str, float], depth: int) -> float:
+    def value_of(self, ranks: dict[str, int], grades: dict[str, float], depth: int) -> float:
         return len(ranks) / len(grades)
 
 
@@ -87,7 +90,7 @@ class Precision(Ranking):
 
     kind = "precision"
 
-    def metric(self, ranks: dict[str, int], grades: dict[str, float], depth: int) -> float:
+    def value_of(self, ranks: dict[str, int], grades: dict[str, float], depth: int) -> float:
         return len(ranks) / depth
 
 # %% ../../nbs/api/checks/retrieval.ipynb #12a1050d
@@ -98,7 +101,7 @@ class ReciprocalRank(Ranking):
     k: PositiveInt | None = None
     """How many of the top passages count. By default all."""
 
-    def metric(self, ranks: dict[str, int], grades: dict[str, float], depth: int) -> float:
+    def value_of(self, ranks: dict[str, int], grades: dict[str, float], depth: int) -> float:
         return 1 / min(ranks.values(), default=math.inf)
 
 
@@ -111,7 +114,7 @@ class Ndcg(Ranking):
 
     kind = "ndcg"
 
-    def metric(self, ranks: dict[str, int], grades: dict[str, float], depth: int) -> float:
+    def value_of(self, ranks: dict[str, int], grades: dict[str, float], depth: int) -> float:
         best = enumerate(sorted(grades.values(), reverse=True)[: self.k], 1)
         return _discounted((rank, grades[doc_id]) for doc_id, rank in ranks.items()) / _discounted(best)
 
@@ -135,7 +138,7 @@ def _citable(output: Output) -> set[str]:
     ids = {passage.doc_id.strip() for passage in output.retrieved}
     return ids if any(map(str.isdecimal, ids)) else ids | {str(rank + 1) for rank in range(len(output.retrieved))}
 
-# %% ../../nbs/api/checks/retrieval.ipynb #c2b78b45
+# %% ../../nbs/api/checks/retrieval.ipynb #5ccc80ea
 class Citations(RefusalAware):
     """Every citation names a retrieved passage. They are read from the text, and from a list `citations`."""
 
@@ -153,6 +156,9 @@ class Citations(RefusalAware):
         if compile_pattern(pattern).groups != 1:
             raise ValueError(r"it needs one group, around the id, as in `\(see (\S+)\)`.")
         return pattern
+
+    def label_of(self, score: Score) -> FailureLabel:
+        return "hallucination" if score.details else "other"  # It invented a source, or cited none.
 
     def cited(self, output: Output, known: set[str]) -> list[str]:
         """The sources that the output names, each once."""

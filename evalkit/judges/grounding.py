@@ -44,14 +44,14 @@ class Findings(Form):
     findings: list[Finding]
 
 
-async def _find(hearing: StructuredCall, instructions: str, material: dict[str, Any], count: int) -> list[Finding]:
+async def _find(call: StructuredCall, instructions: str, material: dict[str, Any], count: int) -> list[Finding]:
     def complete(reply: Findings) -> bool:
         return sorted(finding.number for finding in reply.findings) == list(range(1, count + 1))
 
-    reply = await hearing.ask(instructions, material, Findings, complete)
+    reply = await call.ask(instructions, material, Findings, complete)
     return sorted(reply.findings, key=lambda finding: finding.number)
 
-# %% ../../nbs/api/judges/grounding.ipynb #dc5456e5
+# %% ../../nbs/api/judges/grounding.ipynb #4f81c0c4
 _FINDINGS = 'Reply as {"findings": [{"number": 1, "reason": "...", "verdict": "yes" or "no"}, ...]}, with one for each.'
 _SPLIT = (
     "`output` is an answer to `input`. List every claim of fact that the output makes, true or not, each as a short "
@@ -63,10 +63,11 @@ _SUPPORT = (
     f"that you know: a claim that is true but not in the passages gets a no. {_FINDINGS}"
 )
 
-
+# %% ../../nbs/api/judges/grounding.ipynb #388a0bb0
 class Grounded(Judge):
     """A judge that reads the retrieved passages."""
 
+    metric = "mean"
     shorthand = "threshold"
 
     threshold: float = Field(0.9, gt=0, le=1)
@@ -74,11 +75,11 @@ class Grounded(Judge):
     context: str | None = None
     """The column that holds the passages, where the case supplies them. By default the output's `retrieved`."""
 
-    def columns(self) -> list[str]:
+    def required_columns(self) -> list[str]:
         return [*self.input, self.context] if self.context else self.input
 
-    def asked(self, case: Case) -> dict[str, Any]:
-        return {name: cell for name, cell in super().asked(case).items() if name != self.context}
+    def shown_input(self, case: Case) -> dict[str, Any]:
+        return {name: cell for name, cell in super().shown_input(case).items() if name != self.context}
 
     def passages(self, item: Item) -> list[str]:
         """The text of each passage, in order. Raises `Unmeasured` if the target does not say what it retrieved."""
@@ -91,16 +92,16 @@ class Grounded(Judge):
             raise Unmeasured("The retrieved passages have no `text` for the judge to read.")
         return [passage.text for passage in found]
 
-    async def support(self, text: Any, item: Item, hearing: StructuredCall) -> Score:
+    async def support(self, text: Any, item: Item, call: StructuredCall) -> Score:
         """The share of the claims in `text` that the passages support. A text that claims nothing scores 1."""
-        passages, material = self.passages(item), {"input": self.asked(item.case), "output": text}
-        listed = [] if is_blank(text) else (await hearing.ask(_SPLIT, material, Claims)).claims
+        passages, material = self.passages(item), {"input": self.shown_input(item.case), "output": text}
+        listed = [] if is_blank(text) else (await call.ask(_SPLIT, material, Claims)).claims
         if not (claims := list(dict.fromkeys(claim.strip() for claim in listed if claim.strip()))):
             return Score(1.0, True, "It makes no claims.", {"claims": 0, "unsupported": []})
         unsupported = claims
         if passages:
             numbered = [{"number": number, "claim": claim} for number, claim in enumerate(claims, 1)]
-            findings = await _find(hearing, _SUPPORT, {"passages": passages, "claims": numbered}, len(claims))
+            findings = await _find(call, _SUPPORT, {"passages": passages, "claims": numbered}, len(claims))
             unsupported = [claim for claim, finding in zip(claims, findings, strict=True) if finding.verdict == "no"]
         value = (len(claims) - len(unsupported)) / len(claims)
         reason = (
@@ -114,28 +115,36 @@ class Faithfulness(Grounded):
     """The share of the output's claims that the retrieved passages support."""
 
     kind = "faithfulness"
+    failure_label = "hallucination"
+    human_question = "Do the retrieved passages support what the output claims?"
     family = "generation"
     instructions = (_SPLIT, _SUPPORT)
 
-    async def hear(self, item: Item, hearing: StructuredCall) -> Score:
-        return await self.support(self.actual(item.output), item, hearing)
+    async def assess(self, item: Item, call: StructuredCall) -> Score:
+        return await self.support(self.actual(item.output), item, call)
 
 
 class ContextRecall(Grounded, Referenced):
     """The share of the reference answer's claims that the retrieved passages support."""
 
     kind = "context_recall"
+    failure_label = "retrieval_miss"
+    needs_answer = True
+    human_question = "Do the retrieved passages support what the reference claims?"
     family = "retrieval"
     instructions = (_SPLIT, _SUPPORT)
 
-    async def hear(self, item: Item, hearing: StructuredCall) -> Score:
-        return await self.support(self.expected(item.case), item, hearing)
+    async def assess(self, item: Item, call: StructuredCall) -> Score:
+        return await self.support(self.expected(item.case), item, call)
 
 # %% ../../nbs/api/judges/grounding.ipynb #5bb81fe9
 class ContextPrecision(Grounded, Referenced):
     """The average precision of the retrieved passages, by which of them help to answer. A reference is optional."""
 
     kind = "context_precision"
+    failure_label = "retrieval_miss"
+    needs_answer = True
+    human_question = "Are the passages that help to answer near the top?"
     needs_reference = False
     family = "retrieval"
     instructions = (
@@ -146,12 +155,12 @@ class ContextPrecision(Grounded, Referenced):
     threshold: float = Field(0.5, gt=0, le=1)
     """The score that passes."""
 
-    async def hear(self, item: Item, hearing: StructuredCall) -> Score:
+    async def assess(self, item: Item, call: StructuredCall) -> Score:
         if not (passages := self.passages(item)):
             return Score.of(False, "Nothing was retrieved.")
         numbered = [{"number": number, "passage": text} for number, text in enumerate(passages, 1)]
-        material = {"input": self.asked(item.case), "reference": self.expected(item.case), "passages": numbered}
-        findings = await _find(hearing, self.instructions[0], material, len(passages))
+        material = {"input": self.shown_input(item.case), "reference": self.expected(item.case), "passages": numbered}
+        findings = await _find(call, self.instructions[0], material, len(passages))
         ranks = [finding.number for finding in findings if finding.verdict == "yes"]
         value = sum(useful / rank for useful, rank in enumerate(ranks, 1)) / max(len(ranks), 1)
         reason = f"Useful passages, by rank among {len(passages)}: {', '.join(map(str, ranks)) or 'none'}."
