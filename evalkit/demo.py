@@ -20,26 +20,26 @@ from .data.files import write_atomic
 from .data.starters import copy_starter
 from .data.values import digest
 
-# %% ../nbs/api/demo.ipynb #46ba9336
+# %% ../nbs/api/demo.ipynb #aa922d37
 _NOTES = {
     "en": ("Hello, this is about order {order}. {message}", "{message} Order {order}. Thanks!"),
     "es": ("Hola, escribo por el pedido {order}. {message}", "{message} Pedido {order}. ¡Gracias!"),
 }
 
 
-def _with_typo(message: str, chance: random.Random) -> str:
+def _with_typo(message: str, rng: random.Random) -> str:
     word = max(re.findall(r"\w+", message), key=len)
-    at = chance.randrange(1, len(word))
+    at = rng.randrange(1, len(word))
     return message.replace(word, word[:at] + word[at + 1 :], 1)
 
 
 def _cases(messages: dict[str, dict[str, list[str]]]) -> Iterator[dict[str, str]]:
-    chance = random.Random(0)
+    rng = random.Random(0)
     for topic, languages in messages.items():
         for language, (fact, *texts) in languages.items():
             for number, text in enumerate(texts, 1):
-                note = chance.choice(_NOTES[language]).format(order=chance.randrange(1000, 9999), message=text)
-                for style, message in (("plain", text), ("note", note), ("typo", _with_typo(text, chance))):
+                note = rng.choice(_NOTES[language]).format(order=rng.randrange(1000, 9999), message=text)
+                for style, message in (("plain", text), ("note", note), ("typo", _with_typo(text, rng))):
                     case = {"id": f"{topic}-{language}-{number}-{style}", "message": message, "language": language}
                     yield case | {"style": style, "topic": topic, "must_include": fact}
 
@@ -59,7 +59,7 @@ def _model_targets(help_centre: dict[str, Any], model: str, base_url: str | None
     keys = {"model": model, **({"base_url": base_url} if base_url else {}), "prompt": "{{ message }}"}
     return {name: keys | {"system": system, "output_schema": schema} for name, system in prompts.items()}
 
-# %% ../nbs/api/demo.ipynb #d20dd997
+# %% ../nbs/api/demo.ipynb #26bf860b
 class Demo(NamedTuple):
     """The demo's suite, and the target files of the version in production and of the two changes."""
 
@@ -70,7 +70,19 @@ class Demo(NamedTuple):
 
 
 def write_demo(folder: Path | str, model: str | None = None, base_url: str | None = None) -> Demo:
-    """Write the demo into `folder`, keeping any edits to an earlier one. With `model`, the versions are prompts."""
+    """Write the demo into `folder`, keeping any edits to an earlier one. With `model`, the versions are prompts.
+
+    Args:
+        folder: Where the suite, its cases and the three target files go.
+        model: The name of a real model to write prompts for. By default the versions are Python functions.
+        base_url: That model's endpoint.
+
+    Example:
+        >>> from evalkit.demo import write_demo
+        >>> demo = write_demo("demo")
+        >>> demo.suite.name, demo.harmful.name
+        ('suite.yaml', 'harmful.yaml')
+    """
     folder = Path(folder)
     if not all((folder / name).exists() for name in ("assistant.py", "help_centre.yaml", "messages.yaml")):
         copy_starter("demo", folder)

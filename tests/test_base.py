@@ -3,6 +3,7 @@
 import json
 import sys
 from contextlib import ExitStack
+from contextvars import copy_context
 from dataclasses import replace
 
 import pytest
@@ -10,16 +11,16 @@ import typer
 from repositories import Repo, doubles
 
 from evalkit import InputError, Suite, run
-from evalkit.changes.base import Base, Proposal, base_target, installed_copies
-from evalkit.changes.discovery import deleted_suites, find_suites
+from evalkit.changes.base import Base, deleted_suites, find_suites, shared_checkout
+from evalkit.changes.ci import CI_FILES
 from evalkit.changes.git import Repository, base_commit, checked_out
 from evalkit.changes.history import read_records
+from evalkit.changes.impact import SuiteChange, base_target, installed_copies
 from evalkit.changes.overrides import add_override, version_of
 from evalkit.changes.pipeline import gate_change
 from evalkit.changes.policy import Policy, policy_diff, stricter
-from evalkit.changes.workflows import CI_FILES
 from evalkit.cli.gate import gate_command
-from evalkit.data.quarantine import add_to_quarantine
+from evalkit.data.cases import add_to_quarantine
 
 KEYS = {"cases": "cases.csv", "checks": ["equals"], "samples": 1}
 MODEL = {"model": "m", "base_url": "http://127.0.0.1:9/v1", "system": {"file": "../prompt.md"}, "prompt": "{{ n }}"}
@@ -43,7 +44,7 @@ def suite(target=MODEL, **keys):
 def ask(question, ref="main", folder="evals"):
     loaded = Suite.load(folder)
     with ExitStack() as stack:
-        return getattr(Proposal(loaded, loaded.target, Base(loaded.folder, ref, stack)), question)()
+        return getattr(SuiteChange(loaded, loaded.target, Base(loaded.folder, ref, stack)), question)()
 
 
 def gated(**options):
@@ -327,9 +328,9 @@ def test_the_bases_samples_segments_and_tiers_decide():
 
 
 def test_labels_that_make_a_judge_look_better_are_named():
-    demands = Policy.of(Suite(cases=[{"expected": 1}], checks=["equals"]))
+    policy = Policy.of(Suite(cases=[{"expected": 1}], checks=["equals"]))
     old, new = (
-        demands.model_copy(update={"checks": {"equals": replace(demands.checks["equals"], confusion=confusion)}})
+        policy.model_copy(update={"checks": {"equals": replace(policy.checks["equals"], confusion=confusion)}})
         for confusion in ((22, 3, 3, 22), (25, 0, 0, 25))
     )
     [line] = policy_diff(old, new)
@@ -374,6 +375,34 @@ def test_a_module_that_a_plugin_reaches_through_lazy_imports_is_not_skipped(repo
     assert "`evals/limits.py`, which the checks use" in ask("weakenings")[0] and not ask("skip_reason")
 
 
+LAZY_PLUGIN = "from evalkit import check\n@check\ndef fine(text):\n    import rules\n    return rules.OK"
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        "from . import (\n    other,\n    limits,\n)",
+        "OK = True; import limits",
+        "if True: import limits as most",
+        "import other, \\\n    limits",
+        'exec("""\nimport limits\n""")',
+        "import limits\nprint 'not Python 3'",
+    ],
+)
+def test_an_import_is_followed_however_it_is_written(repo, rules):
+    files = {"evals/checks.py": LAZY_PLUGIN, "evals/rules.py": rules, "evals/limits.py": "OK = False"}
+    repo.commit(suite(checks=["fine"], plugins="checks.py") | files)
+    repo.write({"evals/limits.py": "OK = True"})
+    assert "`evals/limits.py`, which the checks use" in ask("weakenings")[0] and not ask("skip_reason")
+
+
+@pytest.mark.parametrize(("rules", "skips"), [("OK = True", True), ("OK = (", False), ("OK = '\0'", False)])
+def test_check_code_that_cannot_be_parsed_is_never_skipped(repo, rules, skips):
+    repo.commit(suite(checks=["fine"], plugins="checks.py") | {"evals/checks.py": LAZY_PLUGIN, "evals/rules.py": rules})
+    repo.write({"README.md": "New."})
+    assert bool(ask("skip_reason")) == skips
+
+
 def test_a_prompt_named_by_its_absolute_path_is_refused(repo):
     repo.commit(suite(MODEL | {"system": {"file": str(repo.root / "prompt.md")}}))
     repo.write({"prompt.md": "Guess."})
@@ -386,9 +415,10 @@ def test_an_edited_notebook_is_named_in_the_process_that_runs_it(repo):
     repo.write({"mine.ipynb": "{ }"})
     assert ask("skip_reason")
     with ExitStack() as stack:
-        Base(repo.root, "main", stack, repo.root / "mine.ipynb").lend()
-        assert ask("weakenings") == ["`mine.ipynb`, which runs the gate, was edited or moved."]
-        assert not ask("skip_reason")
+        kernel = copy_context()
+        kernel.run(shared_checkout.set, Base(repo.root, "main", stack, repo.root / "mine.ipynb").share())
+        assert kernel.run(ask, "weakenings") == ["`mine.ipynb`, which runs the gate, was edited or moved."]
+        assert not kernel.run(ask, "skip_reason")
 
 
 def test_a_new_file_cannot_hide_a_suite(repo):
@@ -442,14 +472,14 @@ def test_each_arm_runs_its_own_code_on_a_dask_worker(repo, tmp_path):
 def test_a_crash_outside_the_notebook_replaces_the_last_summary(repo, monkeypatch, tmp_path):
     repo.commit(suite())
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(summary := tmp_path / "summary.md"))
-    monkeypatch.setattr(Proposal, "skip_reason", lambda _: 1 / 0)
+    monkeypatch.setattr(SuiteChange, "skip_reason", lambda _: 1 / 0)
     with pytest.raises(typer.Exit) as ended:
         gate_command(repo.root / "evals", base="main")
     assert ended.value.exit_code == 3
     assert "INVALID" in summary.read_text().splitlines()[0] and "ZeroDivisionError" in summary.read_text()
 
 
-def test_a_change_can_mend_a_suite_that_is_broken_on_the_base(repo):
+def test_a_change_can_fix_a_suite_that_is_broken_on_the_base(repo):
     repo.commit(suite(checks=["equal"]))
     repo.write(suite(tolerance=0.5))
     tolerance, unread = ask("weakenings")
@@ -472,7 +502,7 @@ def test_a_version_is_the_same_after_a_commit_and_an_override_but_not_after_an_e
     repo.commit()
     assert version_of(loaded.target) == version
     with ExitStack() as stack:
-        proposal = Proposal(loaded, loaded.target, Base(repo.root, "HEAD", stack))
-        assert version_of(proposal.former_target, proposal.base) == version
+        change = SuiteChange(loaded, loaded.target, Base(repo.root, "HEAD", stack))
+        assert version_of(change.old_target, change.base) == version
     repo.write({"shop/maths.py": GOOD})
     assert version_of(loaded.target) != version

@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 import nbformat
 import psutil
 import pytest
+from repositories import Repo
 
 from evalkit.cli.notebook import GATE_NOTEBOOK
 
@@ -87,7 +88,7 @@ def test_rollback_leaves_every_file_in_a_folder_with_braces_and_keeps_its_baseli
 def test_promote_with_cells_of_ones_own_and_progress_only_in_the_terminal(evalkit, monkeypatch):
     monkeypatch.setenv("EVALKIT_PROGRESS", "lines")
     monkeypatch.setenv("SHOP_TOKEN", "tok-1234567890")
-    progress = "from evalkit.targets.progress import Progress\np = Progress()\np._due = 0\np.show(7, 9)"
+    progress = "from evalkit.targets.session import Progress\nProgress(delay=0).show(7, 9)"
     own = own_notebook("print('calls:', decision.calls, os.environ['SHOP_TOKEN'])", progress)
     done = evalkit("gate", "suite.yaml", "--candidate", "also_good.yaml", "--notebook", own, "--all-samples")
     assert done.returncode == 0 and written()["verdict"] == "PROMOTE"
@@ -127,6 +128,42 @@ def test_a_cell_that_stops_the_notebook_voids_the_verdict(evalkit, source, at, m
     done = evalkit("gate", ".", "--candidate", "also_good.yaml", "--notebook", own_notebook(source, at=at))
     assert done.returncode == 3 and written()["verdict"] == "INVALID"
     assert message in Path("evalkit-out/report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("source", "at", "status", "message"),
+    [
+        ("class Blocked(Exception): ...\nraise Blocked('ours')", -1, 3, "crashed with Blocked: ours"),
+        ("class InputError(Exception): ...\nraise InputError('ours')", 2, 3, "crashed with InputError: ours"),
+        ("from evalkit import InputError\nclass Ours(InputError): ...\nraise Ours('no file')", 2, 2, "Error: no file"),
+        ("this is not Python (", 2, 3, "crashed with SyntaxError"),
+    ],
+)
+def test_an_exception_is_known_by_its_type_and_not_by_its_name(evalkit, source, at, status, message):
+    done = evalkit("gate", ".", "--candidate", "also_good.yaml", "--notebook", own_notebook(source, at=at))
+    assert done.returncode == status and message in done.stdout + done.stderr
+
+
+def test_options_reach_a_copied_notebook_and_the_checkout_goes_when_the_kernel_is_killed(evalkit, monkeypatch):
+    monkeypatch.delenv("EVALKIT_PROGRESS")
+    look = """
+import contextlib, json, os, pathlib
+from evalkit import Suite
+from evalkit.changes.base import Base
+from evalkit.targets.session import progress_style
+
+checkout = Base(pathlib.Path(), base, contextlib.ExitStack()).tree.checkout
+seen = {"scheduler": Suite.load(suite).scheduler, "progress": progress_style(), "checkout": str(checkout)}
+seen |= {"files": os.listdir(checkout), "variables": [name for name in os.environ if name.startswith("EVALKIT_")]}
+pathlib.Path("seen.json").write_text(json.dumps(seen))
+os.kill(os.getpid(), 9)
+"""
+    own = own_notebook(look, at=2)
+    Repo(Path.cwd()).commit()
+    done = evalkit("gate", ".", "--base", "main", "--scheduler", "tcp://127.0.0.1:9", "--notebook", own)
+    seen = json.loads(Path("seen.json").read_text())
+    assert (seen["scheduler"], seen["progress"], seen["variables"]) == ("tcp://127.0.0.1:9", "lines", [])
+    assert done.returncode == 3 and "app.py" in seen["files"] and not Path(seen["checkout"]).exists()
 
 
 def test_a_dead_kernel_is_invalid(evalkit):

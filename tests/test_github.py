@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from simulated_github import TOKEN, SimulatedGitHub
 
-from evalkit.changes.github import PullRequest, add_step_summary, marked, put_comment, run_url
+from evalkit.changes.ci import PullRequest, add_step_summary, comment_body, put_comment, run_url
 
 
 @pytest.fixture
@@ -24,16 +24,19 @@ def test_each_suite_has_one_comment_that_is_edited_on_whatever_page_it_is(hub):
     for number in range(230):
         hub.add(f"Remark {number}")
     assert [put("first"), put("other", subject="b"), put("second")] == [None] * 3
-    assert [comment["body"] for comment in hub.comments[230:]] == [marked("a", "second"), marked("b", "other")]
+    assert [comment["body"] for comment in hub.comments[230:]] == [
+        comment_body("a", "second"),
+        comment_body("b", "other"),
+    ]
 
 
 @pytest.mark.parametrize("user", [None, {"login": "release-manager", "type": "User"}])
 def test_a_persons_copy_of_the_comment_is_left_alone(hub, user):
     hub.user = user or hub.user
-    copy = hub.add(marked("a", "pasted"))
+    copy = hub.add(comment_body("a", "pasted"))
     put("first"), put("second")
-    assert copy["body"] == marked("a", "pasted")
-    assert [comment["body"] for comment in hub.comments[1:]] == [marked("a", "second")]
+    assert copy["body"] == comment_body("a", "pasted")
+    assert [comment["body"] for comment in hub.comments[1:]] == [comment_body("a", "second")]
 
 
 def test_a_post_that_landed_behind_a_502_is_not_repeated(hub):
@@ -49,7 +52,7 @@ def test_a_text_over_the_limit_still_fits(hub):
 def test_without_create_only_an_existing_comment_is_touched(hub):
     assert put("skipped", create=False) is None and not hub.comments
     put("blocked"), put("skipped", create=False)
-    assert [comment["body"] for comment in hub.comments] == [marked("a", "skipped")]
+    assert [comment["body"] for comment in hub.comments] == [comment_body("a", "skipped")]
 
 
 def test_a_read_only_token_is_explained_and_not_retried(hub):

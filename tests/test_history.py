@@ -9,7 +9,7 @@ import pytest
 from repositories import Repo
 
 from evalkit import InputError, Suite
-from evalkit.changes.history import Arm, Record, flags, keep, merge, read_records
+from evalkit.changes.history import Arm, Record, add_record, flags, merge, read_records
 from evalkit.changes.overrides import add_override, version_of
 from evalkit.changes.pipeline import gate_change
 from evalkit.report.timeline import History
@@ -75,7 +75,7 @@ def test_a_damaged_history_does_not_stop_a_gate(versions, write):
 
 def test_artifacts_merge_once_from_folders_and_zip_files(write, monkeypatch, evalkit):
     for name in ("a", "b"):
-        keep(Record(suite=name, verdict="PROMOTE", cost=None), out=f"artifacts/{name}")
+        add_record(Record(suite=name, verdict="PROMOTE", cost=None), out=f"artifacts/{name}")
     with zipfile.ZipFile("artifacts/download.zip", "w") as archive:
         archive.write("artifacts/b/record.jsonl", "../nested/record.jsonl")
     monkeypatch.setenv("EVALKIT_HOME", "laptop")

@@ -11,7 +11,7 @@ import yaml
 from repositories import Repo
 
 from evalkit import InputError
-from evalkit.changes.workflows import source_of, write_ci
+from evalkit.changes.ci import source_of, write_ci
 
 SOURCE = "git+https://git.example.com/evalkit.git@4f2a9c1"
 ACTION = Path(__file__).parent.parent / "ci/action/action.yml"

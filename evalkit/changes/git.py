@@ -16,12 +16,12 @@ from pathlib import Path
 
 from ..data.errors import InputError, suggest
 
-# %% ../../nbs/api/changes/git.ipynb #7a982b0c
-def git(folder: Path, *arguments: str, given: str = "", **variables: str) -> str:
+# %% ../../nbs/api/changes/git.ipynb #f0b91c6b
+def git(folder: Path, *arguments: str, stdin: str = "", **variables: str) -> str:
     """What a git command prints. Raises `InputError` with git's own words if it fails."""
     command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
     try:
-        done = subprocess.run(command, input=os.fsencode(given), capture_output=True, env=os.environ | variables)
+        done = subprocess.run(command, input=os.fsencode(stdin), capture_output=True, env=os.environ | variables)
     except FileNotFoundError:
         raise InputError("git is not installed. Install it, or give the baseline with `--baseline`.") from None
     if done.returncode:
@@ -29,18 +29,18 @@ def git(folder: Path, *arguments: str, given: str = "", **variables: str) -> str
     return os.fsdecode(done.stdout).removesuffix("\n")
 
 
-def _listed(folder: Path, command: str, *arguments: str) -> list[str]:
+def _fields(folder: Path, command: str, *arguments: str) -> list[str]:
     return git(folder, command, "-z", *arguments).split("\0")[:-1]
 
 
 def _entries(root: Path, commit: str) -> Iterator[tuple[str, str, str]]:
-    """The path, the kind and the hash of each file of a commit."""
-    for entry in _listed(root, "ls-tree", "-r", commit):
+    """The path, the object type and the hash of each file of a commit."""
+    for entry in _fields(root, "ls-tree", "-r", commit):
         about, path = entry.split("\t", 1)
         _, kind, name = about.split()
         yield path, kind, name
 
-# %% ../../nbs/api/changes/git.ipynb #b89432c6
+# %% ../../nbs/api/changes/git.ipynb #4e208e93
 @dataclass(frozen=True)
 class Repository:
     """A working tree. The paths that its methods take and give are relative to `root`."""
@@ -61,27 +61,27 @@ class Repository:
 
     def new_files(self) -> list[str]:
         """The files that git neither tracks nor ignores."""
-        return _listed(self.root, "ls-files", "--others", "--exclude-standard", "--exclude=__pycache__")
+        return _fields(self.root, "ls-files", "--others", "--exclude-standard", "--exclude=__pycache__")
 
     def files_named(self, name: str) -> list[Path]:
         """The files with this name that git does not ignore, in any folder."""
-        paths = _listed(self.root, "ls-files", "--cached", "--others", "--exclude-standard", f":(glob)**/{name}")
+        paths = _fields(self.root, "ls-files", "--cached", "--others", "--exclude-standard", f":(glob)**/{name}")
         return [self.root / path for path in paths]
 
     def ignored(self, files: Iterable[Path]) -> set[Path]:
         """Those of some absolute paths that git ignores, as far as it can tell."""
         with suppress(InputError):  # which is also git's way to say that there are none
-            found = git(self.root, "check-ignore", "-z", "--stdin", given="".join(f"{file}\0" for file in files))
+            found = git(self.root, "check-ignore", "-z", "--stdin", stdin="".join(f"{file}\0" for file in files))
             return set(map(Path, found.split("\0")[:-1]))
         return set()
 
     def changed(self, commit: str) -> set[str]:
         """The files that differ between a commit and the working tree."""
-        return {*_listed(self.root, "diff", "--name-only", "--no-renames", commit, "--"), *self.new_files()}
+        return {*_fields(self.root, "diff", "--name-only", "--no-renames", commit, "--"), *self.new_files()}
 
     def renamed(self, commit: str) -> dict[str, str]:
-        """The former path of each file that was moved since a commit."""
-        fields = _listed(self.root, "diff", "--name-status", "--find-renames", "--diff-filter=R", commit, "--")
+        """The old path of each file that was moved since a commit."""
+        fields = _fields(self.root, "diff", "--name-status", "--find-renames", "--diff-filter=R", commit, "--")
         return dict(zip(fields[2::3], fields[1::3], strict=True))
 
     def contents(self, commit: str | None = None) -> dict[str, str]:
@@ -92,7 +92,7 @@ class Repository:
             return hashes
         changed = self.changed(start)
         present = [path for path in changed if (self.root / path).is_file() and "\n" not in path]
-        fresh = git(self.root, "hash-object", "--stdin-paths", given="".join(f"{path}\n" for path in present))
+        fresh = git(self.root, "hash-object", "--stdin-paths", stdin="".join(f"{path}\n" for path in present))
         kept = {path: blob for path, blob in hashes.items() if path not in changed or (self.root / path).is_dir()}
         return kept | dict(zip(present, fresh.split(), strict=True))
 
@@ -123,7 +123,7 @@ def _unpack(root: Path, commit: str, into: Path, only: tuple[str, ...] = ("",)) 
     with tempfile.TemporaryDirectory() as scratch:
         index, paths = str(Path(scratch) / "index"), "".join(f"{path}\0" for path, *_ in entries)
         git(root, "read-tree", commit, GIT_INDEX_FILE=index)
-        git(root, "checkout-index", f"--prefix={into}/", "-z", "--stdin", given=paths, GIT_INDEX_FILE=index)
+        git(root, "checkout-index", f"--prefix={into}/", "-z", "--stdin", stdin=paths, GIT_INDEX_FILE=index)
     for path, kind, submodule_commit in entries:
         if kind == "commit" and (root / path / ".git").exists():
             _unpack(root / path, submodule_commit, into / path)
@@ -133,11 +133,11 @@ def _unpack(root: Path, commit: str, into: Path, only: tuple[str, ...] = ("",)) 
 def checked_out(repository: Repository, commit: str, only: tuple[str, ...] = ("",)) -> Iterator[Path]:
     """A folder with the commit's files and those of its submodules, until the block ends.
 
-    It has just the paths that start with one of `only`, if that is given.
+    It has just the paths that start with one of `only`, if that is stdin.
     """
     with tempfile.TemporaryDirectory(prefix="evalkit-base-", ignore_cleanup_errors=True) as scratch:
         _unpack(repository.root, commit, checkout := Path(scratch).resolve() / repository.root.name, only)
-        for path in _listed(repository.root, "ls-files", "--others", "--directory", "--", ":(glob)**/.env"):
+        for path in _fields(repository.root, "ls-files", "--others", "--directory", "--", ":(glob)**/.env"):
             if Path(path).name == ".env" and (link := checkout / path).parent.is_dir() and not link.exists():
                 link.symlink_to(repository.root / path)
         yield checkout

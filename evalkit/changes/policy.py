@@ -17,18 +17,19 @@ from typing import Any
 
 from pydantic import Field
 
-from ..data.documents import Strict, located, read_document
+from ..data.documents import Strict, read_document
 from ..data.errors import InputError
-from ..data.markup import counted
+from ..data.markup import counted, listed
 from ..data.results import CheckInfo
 from ..data.values import digest, shorten
 from ..engine.settings import Limits, Settings, Tier
-from ..engine.suite import RATE_FLOORS, Suite
+from ..engine.suite import RATE_FLOORS, Suite, SuiteReader
 from ..targets.processes import Tree
+from ..targets.user_code import UserImports
 
-# %% ../../nbs/api/changes/policy.ipynb #fd988f91
+# %% ../../nbs/api/changes/policy.ipynb #fe3fa32d
 class Policy(Strict):
-    """All that a suite asks of a version, as plain data. Two suites with equal demands give the same verdicts."""
+    """All that a suite requires of a version, as plain data. Suites with equal policies give the same verdicts."""
 
     settings: Settings
     cases: dict[str, str] = Field(default_factory=dict)  # a digest by id
@@ -41,74 +42,74 @@ class Policy(Strict):
     @classmethod
     def of(cls, suite: Suite) -> "Policy":
         return cls(
-            settings=_settings(dict(suite)),
+            settings=_plain_settings(suite),
             cases={case.id: digest([case.content_hash, sorted(case.tags), case.unit]) for case in suite.cases},
             must_pass=frozenset(case.id for case in suite.cases if case.must_pass),
             quarantined=suite.quarantined,
-            checks={name: replace(standing, notes=()) for name, standing in suite.standings.items()},
+            checks={name: replace(info, notes=()) for name, info in suite.standings.items()},
             check_setups={c.name: digest([c.tags, [model.describe() for model in c.models()]]) for c in suite.checks},
         )
 
 
-def _settings(keys: dict[str, Any]) -> Settings:
-    plain = {key: value for key, value in keys.items() if key in Settings.model_fields and value is not None}
+def _plain_settings(suite: Suite) -> Settings:
+    plain = {key: value for key, value in suite if key in Settings.model_fields and value is not None}
     tiers = {name: dict(tier) for name, tier in plain.pop("tiers", {}).items()}
     return Settings.model_validate(plain | {"tiers": tiers, "name": "suite"})
 
-# %% ../../nbs/api/changes/policy.ipynb #fe3fa32d
-class _Reading(Strict):
-    demands: Policy
+# %% ../../nbs/api/changes/policy.ipynb #00f900f7
+class _LoadedPolicy(Strict):
+    policy: Policy
     code: list[Path]
 
 
-def _write_reading(file: str, to: str) -> None:
-    try:
-        demands = Policy.of(Suite.load(file))
-    except InputError as error:
-        sys.exit(str(error))
-    files = [getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())]
+def _write_policy(file: str, to: str) -> None:
+    with UserImports():
+        try:
+            policy = Policy.of(Suite.load(file))
+        except InputError as error:
+            sys.exit(str(error))
+        files = [getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())]
     code = [Path(file) for file in files if isinstance(file, str)]
-    Path(to).write_text(_Reading(demands=demands, code=code).model_dump_json(), encoding="utf-8")
+    Path(to).write_text(_LoadedPolicy(policy=policy, code=code).model_dump_json(), encoding="utf-8")
 
 
-def _read_apart(file: Path, tree: Tree) -> _Reading:
-    start = "import sys, evalkit.changes.policy as module; module._write_reading(*sys.argv[1:])"
+def _read_in_subprocess(file: Path, tree: Tree) -> _LoadedPolicy:
+    start = "import sys, evalkit.changes.policy as module; module._write_policy(*sys.argv[1:])"
     with TemporaryDirectory() as scratch:
-        command = [sys.executable, "-P", "-c", start, str(file), str(to := Path(scratch) / "reading.json")]
+        command = [sys.executable, "-P", "-c", start, str(file), str(to := Path(scratch) / "policy.json")]
         options: dict[str, Any] = {"stdin": subprocess.DEVNULL, "capture_output": True, "errors": "replace"}
         done = subprocess.run(command, cwd=tree.cwd, env=os.environ | tree.environment(), **options)
         if not to.exists():
             raise InputError(done.stderr.strip().rpartition("\n")[2] or "its process ended")
-        return _Reading.model_validate_json(to.read_bytes())
+        return _LoadedPolicy.model_validate_json(to.read_bytes())
 
-
+# %% ../../nbs/api/changes/policy.ipynb #85591c18
 def read_policy(file: Path, tree: Tree) -> tuple[Policy, list[Path]]:
-    """The demands of the suite in a checkout, and the checkout's Python files that its checks are made of."""
+    """The policy of the suite in a checkout, and the checkout's Python files that its checks are made of."""
     keys = document.data if isinstance((document := read_document(file)).data, dict) else {}
     try:
         if not keys.get("plugins"):
             return Policy.of(Suite.load(file)), []
-        reading = _read_apart(file, tree)
+        loaded = _read_in_subprocess(file, tree)
     except InputError as error:
-        with located(document):
-            return Policy(settings=_settings(keys), unread=str(error).replace(f"{tree.checkout}/", "")), []
-    return reading.demands, [path for path in reading.code if path.is_relative_to(tree.checkout)]
+        settings = SuiteReader(replace(document, data=keys)).settings
+        return Policy(settings=settings, unread=str(error).replace(f"{tree.checkout}/", "")), []
+    return loaded.policy, [path for path in loaded.code if path.is_relative_to(tree.checkout)]
 
-# %% ../../nbs/api/changes/policy.ipynb #2a969ee2
-def _named(ids: Iterable[str], what: str) -> Iterator[str]:
+# %% ../../nbs/api/changes/policy.ipynb #e2c6ff86
+def _case_list(ids: Iterable[str], what: str) -> Iterator[str]:
     if ids := sorted(ids):
-        more = f" and {len(ids) - 8:,} more" if len(ids) > 8 else ""
-        yield f"{counted(len(ids), 'case')} {what}: {', '.join(shorten(id, 40) for id in ids[:8])}{more}."
+        yield f"{counted(len(ids), 'case')} {what}: {listed([shorten(id, 40) for id in ids], 8)}."
 
 
-def _of_cases(old: Policy, new: Policy) -> Iterator[str]:
+def _case_diff(old: Policy, new: Policy) -> Iterator[str]:
     kept = old.cases.keys() & new.cases.keys()
-    yield from _named(old.cases.keys() - kept, "removed or set aside")
-    yield from _named((id for id in kept if old.cases[id] != new.cases[id]), "edited")
-    yield from _named(kept & (old.must_pass - new.must_pass), "no longer must-pass")
-    yield from _named(new.quarantined - old.quarantined, "newly quarantined")
+    yield from _case_list(old.cases.keys() - kept, "removed or set aside")
+    yield from _case_list((id for id in kept if old.cases[id] != new.cases[id]), "edited")
+    yield from _case_list(kept & (old.must_pass - new.must_pass), "no longer must-pass")
+    yield from _case_list(new.quarantined - old.quarantined, "newly quarantined")
 
-
+# %% ../../nbs/api/changes/policy.ipynb #4d5254be
 _SEVERITIES = ["report", "normal", "critical", "hard"]
 
 
@@ -116,7 +117,7 @@ def _is_milder(new: CheckInfo, old: CheckInfo) -> bool:
     return _SEVERITIES.index(new.severity) < _SEVERITIES.index(old.severity)
 
 
-def _of_checks(old: Policy, new: Policy) -> Iterator[str]:
+def _check_diff(old: Policy, new: Policy) -> Iterator[str]:
     for name, before in old.checks.items():
         if not (after := new.checks.get(name)):
             yield f"The check `{name}` was removed."
@@ -132,27 +133,27 @@ def _of_checks(old: Policy, new: Policy) -> Iterator[str]:
 
 # %% ../../nbs/api/changes/policy.ipynb #fe8211ce
 def _stricter_tier(name: str, new: Settings, old: Settings) -> Tier:
-    mine = new.tiers[name]
-    if not (theirs := old.tiers.get(name)):
-        return mine
+    new_tier = new.tiers[name]
+    if not (old_tier := old.tiers.get(name)):
+        return new_tier
 
     def either(these: list[str], those: list[str]) -> list[str]:
         return these + [tag for tag in those if tag not in these] if these and those else []  # no tags: everything
 
-    samples = max(mine.samples or max(new.samples, old.samples), theirs.samples or old.samples)
+    samples = max(new_tier.samples or max(new.samples, old.samples), old_tier.samples or old.samples)
     return Tier(
-        tags=either(mine.tags, theirs.tags),
-        check_tags=either(mine.check_tags, theirs.check_tags),
-        skip_tags=[tag for tag in mine.skip_tags if tag in theirs.skip_tags],
-        cases=mine.cases and theirs.cases and max(mine.cases, theirs.cases),
-        samples=samples if mine.samples or samples > max(new.samples, old.samples) else None,
-        judges=mine.judges or theirs.judges,
-        baseline=mine.baseline or theirs.baseline,
-        blocks=mine.blocks or theirs.blocks,
+        tags=either(new_tier.tags, old_tier.tags),
+        check_tags=either(new_tier.check_tags, old_tier.check_tags),
+        skip_tags=[tag for tag in new_tier.skip_tags if tag in old_tier.skip_tags],
+        cases=new_tier.cases and old_tier.cases and max(new_tier.cases, old_tier.cases),
+        samples=samples if new_tier.samples or samples > max(new.samples, old.samples) else None,
+        judges=new_tier.judges or old_tier.judges,
+        baseline=new_tier.baseline or old_tier.baseline,
+        blocks=new_tier.blocks or old_tier.blocks,
     )
 
-# %% ../../nbs/api/changes/policy.ipynb #49888b34
-def _of_thresholds(old: Settings, new: Settings, metrics: set[str]) -> Iterator[str]:
+# %% ../../nbs/api/changes/policy.ipynb #870e15b0
+def _threshold_diff(old: Settings, new: Settings, metrics: set[str]) -> Iterator[str]:
     def moved(what: str, before: float, after: float | None, holds: bool = True) -> str:
         change = f"of {before:g} was removed" if after is None else f"went from {before:g} to {after:g}"
         return f"{what} {change}." + (f" The stricter {before:g} decides here." if holds else "")
@@ -175,17 +176,17 @@ def _of_thresholds(old: Settings, new: Settings, metrics: set[str]) -> Iterator[
 
 
 def policy_diff(old: Policy, new: Policy) -> list[str]:
-    """What `new` no longer demands, or demands differently, a sentence each."""
+    """Each requirement of `old` that `new` drops, loosens or edits, as a sentence."""
     unread = [f"The base's cases and checks could not be compared with these: {old.unread}"] if old.unread else []
-    thresholds = _of_thresholds(old.settings, new.settings, {*RATE_FLOORS, *new.checks})
-    return [*thresholds, *_of_checks(old, new), *_of_cases(old, new), *unread]
+    thresholds = _threshold_diff(old.settings, new.settings, {*RATE_FLOORS, *new.checks})
+    return [*thresholds, *_check_diff(old, new), *_case_diff(old, new), *unread]
 
-# %% ../../nbs/api/changes/policy.ipynb #346eeda7
+# %% ../../nbs/api/changes/policy.ipynb #099e9b09
 def stricter(suite: Suite, old: Policy) -> Suite:
     """The suite with the stricter of each threshold, severity and tier, and with the samples and segments of both."""
     was, metrics = old.settings, {*RATE_FLOORS, *suite.standings}
     floors = {name: max(floor, suite.floors.get(name, 0)) for name, floor in was.floors.items() if name in metrics}
-    limits = {name: min(filter(None, [mine, getattr(was.limits, name)]), default=None) for name, mine in suite.limits}
+    limits = {name: min(filter(None, [limit, getattr(was.limits, name)]), default=None) for name, limit in suite.limits}
     milder = {name for name, now in suite.standings.items() if _is_milder(now, old.checks.get(name, now))}
     return suite.model_copy(
         update={

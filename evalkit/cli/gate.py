@@ -4,10 +4,10 @@
 
 # %% auto #0
 __all__ = ['BaselineOption', 'CandidateOption', 'ShareOption', 'AllSamplesOption', 'NotebookOption', 'BaseOption', 'NoSkipOption',
-           'NoCommentOption', 'gate_command', 'compare_results']
+           'NoCommentOption', 'decision_text', 'gate_command', 'override_command', 'compare_results']
 
-# %% ../../nbs/api/cli/gate.ipynb #b26413d6
-from collections.abc import Callable
+# %% ../../nbs/api/cli/gate.ipynb #14a09243
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cache, partial
@@ -23,19 +23,150 @@ from evalkit.cli.main import (
     OutOption,
     SchedulerOption,
     StrictOption,
+    SuiteArgument,
     TierOption,
     command,
     gravest_status,
     guarded,
     say,
 )
-from ..data.errors import InputError
+from .notebook import KernelOptions, NotebookResult, run_notebook, write_result
+from ..data.errors import InputError, Place
+from ..report.folder import clear_folder
 
 if TYPE_CHECKING:
     from evalkit.changes.base import Base
-    from evalkit.cli.notebook import NotebookResult
 
-# %% ../../nbs/api/cli/gate.ipynb #92530f3d
+# %% ../../nbs/api/cli/gate.ipynb #4295972b
+def _notice_lines(decision: dict[str, Any], weakened: bool) -> Iterator[str]:
+    for notice in decision["notices"]:
+        if (notice["kind"] == "weakened") == weakened:
+            yield f"  {notice['title']}"
+            yield from (f"    {line}" for line in [*notice["lines"], notice["command"]] if line)
+
+
+def decision_text(decision: dict[str, Any], out: Path) -> str:
+    """What a `decision.json` holds, for the terminal. `out` is the folder of its report."""
+    from evalkit.data.markup import counted, dollars, first_few
+
+    lines = [f"{decision['verdict']}{decision['suite'] and ' ' + decision['suite']}: {decision['advice']}."]
+    lines += _notice_lines(decision, weakened=True)
+    messages = [reason["message"] for reason in decision["reasons"]] + decision["notes"]
+    lines += [f"  {line}" for line in first_few(messages, 12)]
+    if decision["cases_not_run"]:
+        lines.append(f"  It stopped before the last {counted(decision['cases_not_run'], 'case')}.")
+    if decision["calls"]:
+        cost = "" if decision["cost"] is None else f", cost {dollars(decision['cost'])}"
+        lines.append(f"  {counted(decision['calls'], 'call')}, {decision['calls_saved']:,} saved{cost}.")
+    return "\n".join([*lines, *_notice_lines(decision, weakened=False), f"Report: {out / 'report.html'}"])
+
+# %% ../../nbs/api/cli/gate.ipynb #81c25f43
+@dataclass
+class _GateJob:
+    """One `evalkit gate` command: what its suites have in common."""
+
+    parameters: dict[str, Any]  # of the gate notebook
+    notebook: Path | None
+    scheduler: str | None
+    comment: bool
+    base: "Callable[[], Base] | None" = None
+    several_suites: bool = False
+    interrupted: bool = False
+
+    def decide(self, suite: Path, out: Path) -> NotebookResult:
+        base = self.base() if self.base else None
+        if base and not self.parameters["no_skip"]:
+            from evalkit.changes.pipeline import Proposal, keep, skipped
+            from evalkit.engine.suite import as_suite, target_of
+
+            candidate = target_of(loaded := as_suite(suite), self.parameters["candidate"])
+            if found := skipped(Proposal(loaded, candidate, base), self.parameters["tier"]):
+                skip = found[0]
+                keep(found[1], out)
+                return write_result(skip, out, keep=("record.jsonl",))
+        options = KernelOptions(self.scheduler, checkout=base.share() if base else None)
+        result = run_notebook(self.parameters | {"suite": suite}, out, self.notebook, options)
+        if result.decision["verdict"] == "INVALID" and (out / "record.jsonl").exists():
+            from evalkit.changes.history import merge
+
+            with suppress(InputError):  # A damaged history must not hide the verdict.
+                merge([out / "record.jsonl"])  # A kernel that died could not add it itself.
+        return result
+
+    def decide_deleted(self, suite: Path, out: Path) -> NotebookResult:
+        from evalkit.changes.pipeline import deletion
+
+        return write_result(deletion(suite), out, self.parameters["strict"])
+
+# %% ../../nbs/api/cli/gate.ipynb #347e2a86
+def _path_in_repository(suite: Path) -> str:
+    from evalkit.changes.git import Repository
+
+    repository = Repository.around(suite)
+    return suite.resolve().relative_to(repository.root).as_posix() if repository else suite.as_posix()
+
+
+def _post(job: _GateJob, suite: Path, summary: str, skipped: bool = False) -> None:
+    from evalkit.changes.ci import post, run_url
+    from evalkit.report.formats import report_link
+
+    summary += report_link(url) if (url := run_url()) else ""
+    if problem := post(_path_in_repository(suite), summary, job.comment, create=not (skipped and job.several_suites)):
+        say(f"No comment was posted, so the result is in the step summary alone. {problem}", error=True)
+
+
+def _crash_summary(suite: Path, error: Exception, out: Path) -> str:
+    from evalkit.gating.decision import Decision
+
+    why = f"evalkit crashed with {type(error).__name__}. The traceback is in the job's log."
+    write_result(Decision.invalid(why, suite=suite.as_posix(), cost=None), out)
+    return (out / "summary.md").read_text(encoding="utf-8")
+
+# %% ../../nbs/api/cli/gate.ipynb #f7df6a71
+def _gate_one(job: _GateJob, suite: Path, out: Path, deleted: bool) -> Exit:
+    try:
+        if job.base:  # Otherwise the last results may be this gate's baseline.
+            clear_folder(out)
+        result = job.decide_deleted(suite, out) if deleted else job.decide(suite, out)
+    except InputError as error:
+        from evalkit.report.formats import error_summary
+
+        _post(job, suite, error_summary(_path_in_repository(suite), str(error)))
+        raise
+    except KeyboardInterrupt:
+        job.interrupted = True
+        raise
+    except Exception as error:
+        with suppress(Exception):  # The first crash is the one to report.
+            _post(job, suite, _crash_summary(suite, error, out))
+        raise
+    job.interrupted = result.interrupted
+    say(decision_text(result.decision, out) + "\n" * job.several_suites)
+    _post(job, suite, (out / "summary.md").read_text(encoding="utf-8"), skipped=result.decision["verdict"] == "SKIP")
+    return Exit(result.status)
+
+# %% ../../nbs/api/cli/gate.ipynb #e48c8922
+def _gate_all(job: _GateJob, top: Path, out: Path) -> Exit:
+    from evalkit.changes.base import Base, deleted_suites, find_suites, short_name
+
+    suites = [top] if job.parameters["baseline"] or job.parameters["candidate"] else find_suites(top)
+    deleted, statuses = [], []
+    with ExitStack() as stack:
+        if ref := job.parameters["base"]:
+            job.base = cache(partial(Base, top, ref, stack, job.notebook))
+            with suppress(InputError):  # Each suite's own gate reports a missing base.
+                deleted = deleted_suites(top, suites, job.base()) if suites != [top] else []
+        job.several_suites = len(suites + deleted) > 1
+        if job.several_suites:
+            clear_folder(out)
+        for suite in suites + deleted:
+            folder = out / short_name(suite, top) if job.several_suites else out
+            statuses.append(guarded(partial(_gate_one, job, suite, folder, suite in deleted)))
+            if job.interrupted:
+                break
+    return gravest_status(statuses)
+
+# %% ../../nbs/api/cli/gate.ipynb #7fffed6c
 BaselineOption = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="A target's YAML file or a results.jsonl. By default the suite's target."),
@@ -48,126 +179,13 @@ ShareOption = Annotated[
 ]
 AllSamplesOption = Annotated[bool, typer.Option("--all-samples", help="Do not stop when the verdict is clear.")]
 NotebookOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Your own copy of the gate notebook.")]
-
-# %% ../../nbs/api/cli/gate.ipynb #09a8d3eb
 BaseOption = Annotated[
     str | None, typer.Option(metavar="GIT_REF", help="Take the baseline from this git ref, such as main.")
 ]
 NoSkipOption = Annotated[bool, typer.Option("--no-skip", help="With --base: measure an unchanged version alone.")]
 NoCommentOption = Annotated[bool, typer.Option("--no-comment", help="In GitHub Actions: write only the step summary.")]
 
-# %% ../../nbs/api/cli/gate.ipynb #84d728f6
-@dataclass
-class _Gates:
-    parameters: dict[str, Any]
-    notebook: Path | None
-    comment: bool
-    base: "Callable[[], Base] | None"
-    several: bool
-    interrupted: bool = False
-
-    def decide(self, suite: Path, out: Path) -> "NotebookResult":
-        from evalkit.cli.notebook import run_notebook
-
-        if self.base:
-            if not self.parameters["no_skip"] and (outcome := self.skip(suite, out, self.base())):
-                return outcome
-            self.base().lend()
-        outcome = run_notebook(self.parameters | {"suite": suite}, out, self.notebook)
-        if outcome.decision["verdict"] == "INVALID" and (out / "record.jsonl").exists():
-            from evalkit.changes.history import merge
-
-            with suppress(InputError):  # A damaged history must not hide the verdict.
-                merge([out / "record.jsonl"])  # A kernel that died could not add it itself.
-        return outcome
-
-    def skip(self, suite: Path, out: Path, base: "Base") -> "NotebookResult | None":
-        from evalkit.changes.base import Proposal
-        from evalkit.changes.history import keep
-        from evalkit.changes.pipeline import skipped
-        from evalkit.cli.notebook import write_outcome
-        from evalkit.engine.runner import as_suite, target_of
-
-        proposal = Proposal(loaded := as_suite(suite), target_of(loaded, self.parameters["candidate"]), base)
-        if not (found := skipped(proposal, self.parameters["tier"])):
-            return None
-        outcome = write_outcome(found[0], out)
-        keep(found[1], out)
-        return outcome
-
-    def deleted(self, suite: Path, out: Path) -> "NotebookResult":
-        from evalkit.changes.pipeline import deletion
-        from evalkit.cli.notebook import write_outcome
-
-        return write_outcome(deletion(suite), out, self.parameters["strict"])
-
-# %% ../../nbs/api/cli/gate.ipynb #0141807a
-def _crashed(suite: Path, error: Exception, out: Path) -> Path:
-    from evalkit.cli.notebook import write_outcome
-    from evalkit.gating.decision import Decision
-
-    why = f"evalkit crashed with {type(error).__name__}. The traceback is in the job's log."
-    return write_outcome(Decision.invalid(why, suite=suite.as_posix(), cost=None), out).out
-
-# %% ../../nbs/api/cli/gate.ipynb #347e2a86
-def _conclude(gates: _Gates, decide: "Callable[[Path, Path], NotebookResult]", suite: Path, out: Path) -> Exit:
-    from evalkit.report.folder import clear_folder
-    from evalkit.report.posting import error_summary, post
-
-    def show(summary: str, create: bool = True) -> None:
-        if problem := post(suite, summary, gates.comment, create):
-            say(f"No comment was posted, so the result is in the step summary alone. {problem}", error=True)
-
-    try:
-        if gates.base:  # Otherwise the last results may be this gate's baseline.
-            clear_folder(out)
-        outcome = decide(suite, out)
-    except InputError as error:
-        show(error_summary(suite, str(error)))
-        raise
-    except KeyboardInterrupt:
-        gates.interrupted = True
-        raise
-    except Exception as error:
-        with suppress(Exception):  # The first crash is the one to report.
-            show((_crashed(suite, error, out) / "summary.md").read_text(encoding="utf-8"))
-        raise
-    gates.interrupted = outcome.interrupted
-    say(str(outcome) + "\n" * gates.several)
-    is_news = outcome.decision["verdict"] != "SKIP" or not gates.several
-    show((out / "summary.md").read_text(encoding="utf-8"), create=is_news)
-    return Exit(outcome.status)
-
-# %% ../../nbs/api/cli/gate.ipynb #b703f23e
-def _gate_all(top: Path, parameters: dict[str, Any], out: Path, notebook: Path | None, comment: bool) -> Exit:
-    from evalkit.changes.discovery import deleted_suites, find_suites, short_name
-    from evalkit.report.folder import clear_folder
-
-    with ExitStack() as stack:
-
-        @cache
-        def base() -> "Base":
-            from evalkit.changes.base import Base
-
-            return Base(top, parameters["base"], stack, notebook)
-
-        suites = [top] if parameters["baseline"] or parameters["candidate"] else find_suites(top)
-        deleted = []
-        with suppress(InputError):  # Each suite's own gate reports a missing base.
-            deleted = deleted_suites(top, suites, base()) if parameters["base"] and suites != [top] else []
-        gates = _Gates(parameters, notebook, comment, base if parameters["base"] else None, len(suites + deleted) > 1)
-        if gates.several:
-            clear_folder(out)
-        statuses = []
-        for suite in suites + deleted:
-            decide = gates.deleted if suite in deleted else gates.decide
-            folder = out / short_name(suite, top) if gates.several else out
-            statuses.append(guarded(partial(_conclude, gates, decide, suite, folder)))
-            if gates.interrupted:
-                break
-        return gravest_status(statuses)
-
-# %% ../../nbs/api/cli/gate.ipynb #f7df6a71
+# %% ../../nbs/api/cli/gate.ipynb #21acf8a0
 @command("gate")
 def gate_command(
     suite: Annotated[Path, typer.Argument(metavar="SUITE", help="A suite's file or folder, or a folder of suites.")],
@@ -190,7 +208,26 @@ def gate_command(
         raise InputError("give either a git ref with `--base`, or a file with `--baseline`.")
     versions = {"base": base, "baseline": baseline, "candidate": candidate, "no_skip": no_skip}
     options = {"tier": tier, "share": share, "all_samples": all_samples, "strict": strict, "fresh": fresh}
-    return _gate_all(suite, versions | options, out, notebook, comment=not no_comment)
+    return _gate_all(_GateJob(versions | options, notebook, scheduler, comment=not no_comment), suite, out)
+
+# %% ../../nbs/api/cli/gate.ipynb #67ea3742
+@command("override")
+def override_command(
+    suite: SuiteArgument,
+    by: Annotated[str, typer.Option(metavar="NAME", help="Who answers for it.")],
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why this version should ship.")],
+    version: Annotated[str | None, typer.Option(metavar="ID", help="The version, from the gate's summary.")] = None,
+    candidate: Annotated[Path | None, typer.Option(metavar="FILE", help="A target's file, if not the suite's.")] = None,
+) -> None:
+    """Let one blocked version through, on the record. The verdict stays as it is."""
+    from evalkit.changes.overrides import add_override, version_of
+    from evalkit.engine.suite import as_suite, target_of
+
+    loaded = as_suite(suite)
+    if not (version := version or version_of(target_of(loaded, candidate))):
+        raise InputError("outside git, one version of this code cannot be told from the next. Give it `watch` paths.")
+    path = add_override(loaded, version, by, reason)
+    say(f"Version {version} of {loaded.name} is overridden. Commit {Place(path)}, and run the gate again.")
 
 # %% ../../nbs/api/cli/gate.ipynb #b7dff3f4
 _SIDE = "Results of evalkit, promptfoo, Inspect, DeepEval or pydantic-evals, or a table with case_id and score."
@@ -215,9 +252,7 @@ def compare_results(
     out: OutOption = DEFAULT_OUT,
 ) -> Exit:
     """Decide between two sets of stored results, without running either version."""
-    from evalkit.cli.notebook import run_notebook
-
     keys = {"segments": segment or [], "tolerance": tolerance, "suite": suite and str(suite)}
-    outcome = run_notebook({"baseline": baseline, "candidate": candidate, "compare": keys, "strict": strict}, out)
-    say(str(outcome))
-    return Exit(outcome.status)
+    result = run_notebook({"baseline": baseline, "candidate": candidate, "compare": keys, "strict": strict}, out)
+    say(decision_text(result.decision, out))
+    return Exit(result.status)
