@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evalkit.analysis.blame import Version, call_limit, search
+from evalkit.analysis.blame import call_limit
+from evalkit.analysis.parts import Reverted, search
 from evalkit.gating.design import Design
 from evalkit.gating.simulation import draw, play
 from evalkit.stats.repeats import Floats
@@ -32,9 +33,9 @@ SUITES = {
 
 
 class Change(NamedTuple):
-    """How many edits are guilty, and each case's pass rate given which of them are in place."""
+    """How many edits are harmful, and each case's pass rate given which of them are in place."""
 
-    guilty: int
+    harmful: int
     rates: Callable[[Floats, Floats, list[bool]], Floats]
 
 
@@ -49,7 +50,7 @@ def broken(rates: Floats, lots: Floats, start: float, stop: float) -> Floats:
 CHANGES = {
     "one edit breaks 10 points": Change(1, lambda p, lots, on: broken(p, lots, 0, 0.1 * on[0])),
     "one edit breaks 5 points": Change(1, lambda p, lots, on: broken(p, lots, 0, 0.05 * on[0])),
-    "one edit fades all by 20 points": Change(1, lambda p, lots, on: p * (1 - 0.2 * on[0] / p.mean())),
+    "one edit lowers every case, by 20 points in all": Change(1, lambda p, lots, on: p * (1 - 0.2 * on[0] / p.mean())),
     "two, only together": Change(2, lambda p, lots, on: broken(p, lots, 0, 0.1 * all(on))),
     "two, either is enough": Change(2, lambda p, lots, on: broken(p, lots, 0, 0.1 * any(on))),
     "two, 7.5 points each": Change(2, lambda p, lots, on: broken(p, lots, 0.075 * (not on[0]), 0.075 * (1 + on[1]))),
@@ -61,10 +62,10 @@ def trial(suite: str, change: Change, seed: int) -> tuple[str, float, float]:
     """How the answer compares with the truth, and the calls of the search and of the gate before it."""
     cases, samples, a, b = SUITES[suite]
     rng = np.random.default_rng(seed)
-    rates, lots, guilty = rng.beta(a, b, cases), rng.random(cases), rng.permutation(EDITS)[: change.guilty].tolist()
+    rates, lots, harmful = rng.beta(a, b, cases), rng.random(cases), rng.permutation(EDITS)[: change.harmful].tolist()
 
-    def rates_of(reverted: Version) -> Floats:
-        return change.rates(rates, lots, [edit not in reverted for edit in guilty])
+    def rates_of(reverted: Reverted) -> Floats:
+        return change.rates(rates, lots, [edit not in reverted for edit in harmful])
 
     chances = np.array([rates, rates_of(frozenset())])[:, :, None]
     gated = play(Design(cases, samples), draw(chances, samples, rng), chances, rng)
@@ -72,14 +73,14 @@ def trial(suite: str, change: Change, seed: int) -> tuple[str, float, float]:
     drops = np.subtract(*counts.rates[:, :, 0]) * counts.taken.all(axis=0)
     worse, calls = np.flatnonzero(drops > 0), 0
 
-    def sample(wanted: Sequence[tuple[Version, int]]) -> Floats:
+    def sample(wanted: Sequence[tuple[Reverted, int]]) -> Floats:
         nonlocal calls
         calls += len(wanted)
         known = {version: rates_of(version) for version in {version for version, _ in wanted}}
         return (rng.random(len(wanted)) < [known[version][worse[case]] for version, case in wanted]).astype(float)
 
     named = set(search(sample, EDITS, drops[worse], call_limit(cases, samples)).culprits) if len(worse) else set()
-    answer = "right" if named == set(guilty) else "wrong" if named - set(guilty) else "half" if named else "cannot tell"
+    answer = "right" if named == set(harmful) else "wrong" if named - set(harmful) else "half" if named else "cannot tell"
     return answer, calls / (2 * cases * samples), gated.calls / (2 * cases * samples)
 
 

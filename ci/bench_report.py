@@ -1,6 +1,6 @@
 """The report at scale, and how often slice discovery is right.
 
-    python ci/bench_report.py [--runs 400] [--only size|leads]
+    python ci/bench_report.py [--runs 400] [--only size|slices]
 
 All outputs are simulated.
 """
@@ -13,7 +13,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
-from simulated_runs import NOISE, lead_rates, simulated_decision
+from simulated_runs import NOISE, WORSE_SLICE, discovery_rates, simulated_decision
 
 from evalkit.report.page import Report
 
@@ -32,19 +32,19 @@ def size() -> None:
     print(f"Ten times the samples take {seconds[1] / seconds[0]:.1f} times the time.\n")
 
 
-def leads(runs: int) -> None:
-    print(f"{'300 cases, ' + str(runs) + ' runs':42}  any lead  the planted slice")
-    for name in (*NOISE, "30 cases fail half the time", "30 cases lose 30 points", "30 cases lose 60 points"):
-        any_lead, planted = lead_rates(name, runs)
-        print(f"{name:42}  {any_lead:8.1%}  {'' if name in NOISE else f'{planted:.1%}':>17}")
+def slices(runs: int) -> None:
+    print(f"{'300 cases, ' + str(runs) + ' runs':42}  any slice  the worse slice")
+    for name in NOISE | WORSE_SLICE:
+        any_slice, right = discovery_rates(name, runs)
+        print(f"{name:42}  {any_slice:9.1%}  {'' if name in NOISE else f'{right:.1%}':>15}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=400)
-    parser.add_argument("--only", choices=["size", "leads"])
+    parser.add_argument("--only", choices=["size", "slices"])
     options = parser.parse_args()
-    if options.only != "leads":
+    if options.only != "slices":
         size()
     if options.only != "size":
-        leads(options.runs)
+        slices(options.runs)

@@ -55,7 +55,7 @@ def simulated_decision(count, words):
     return decide(*runs, Settings(segments=["language", "topic"]))
 
 
-# Each case's chance to pass on each arm, by whether it is in the planted slice; and the samples per case.
+# Each case's chance to pass on each arm, by whether it is in the marked slice; and the samples per case.
 NOISE = {
     "2% fail anywhere": (None, (0.98, 0.98), 1),
     "30% fail anywhere": (None, (0.7, 0.7), 1),
@@ -64,16 +64,16 @@ NOISE = {
     "all cases lose 15 points": ((0.9, 0.9), (0.75, 0.75), 2),
     "nothing changed, one slice is flaky": ((0.99, 0.5), (0.99, 0.5), 1),
 }
-PLANTED = {
+WORSE_SLICE = {
     "30 cases fail half the time": (None, (0.9, 0.5), 1),
     "30 cases lose 30 points": ((0.95, 0.95), (0.95, 0.65), 3),
     "30 cases lose 60 points": ((0.95, 0.95), (0.95, 0.35), 3),
 }
 
 
-def lead_rates(name, runs):
-    """The share of runs that give any lead, and of those whose first lead is the planted slice."""
-    *rates, samples = (NOISE | PLANTED)[name]
+def discovery_rates(name, runs):
+    """The share of runs that discover any slice, and the share whose first is the one that really is worse."""
+    *rates, samples = (NOISE | WORSE_SLICE)[name]
     random, found = np.random.default_rng(1), []
     for _ in range(runs):
         cases, inside = simulated_cases(300, random), (np.arange(300) < 30).astype(int)
@@ -82,4 +82,4 @@ def lead_rates(name, runs):
             for arm, rate in zip(("baseline", "candidate"), rates, strict=True)
         )
         found.append(find_slices(Decision("HOLD", (), baseline=baseline, candidate=candidate)))
-    return sum(map(bool, found)) / runs, sum("voucher" in leads[0].description for leads in found if leads) / runs
+    return sum(map(bool, found)) / runs, sum("voucher" in slices[0].description for slices in found if slices) / runs

@@ -25,8 +25,8 @@ def suite_of(cases, **keys):
 @pytest.fixture
 def no_planning(monkeypatch):
     """Leaves out the simulation, which takes seconds, where a test is about something else."""
-    monkeypatch.setattr(proving, "chances", lambda design, rates: [])
-    monkeypatch.setattr(proving, "plans", lambda design, rates: [Plan("As it is", design, 1, 1, 0)])
+    monkeypatch.setattr(proving, "chances", lambda size, rates: [])
+    monkeypatch.setattr(proving, "plans", lambda size, rates: [Plan("As it is", size, 1, 1, 0)])
 
 
 @pytest.fixture(scope="module")
@@ -49,15 +49,15 @@ def proved(tmp_path_factory):
 
 
 def test_it_finds_the_flaky_case_and_the_noise_floor(proved):
-    steadiness = proved[0].steadiness
-    assert [repeat.verdict for repeat in steadiness.repeats] == ["PROMOTE"] * 3
-    assert [record.case_id for record in (*steadiness.flaky, *steadiness.failing)] == ["c40", "c41"]
-    assert steadiness.noise_floor(1) == pytest.approx(1.96 * (2 * 0.25) ** 0.5 / 150, rel=0.3)
+    aa_test = proved[0].steadiness
+    assert [repeat.verdict for repeat in aa_test.repeats] == ["PROMOTE"] * 3
+    assert [record.case_id for record in (*aa_test.flaky, *aa_test.failing)] == ["c40", "c41"]
+    assert aa_test.noise_floor(1) == pytest.approx(1.96 * (2 * 0.25) ** 0.5 / 150, rel=0.3)
 
 
 def test_it_tells_protected_paragraphs_from_the_others(proved):
     proof, _ = proved
-    assert [planted.status for planted in proof.planted] == [
+    assert [mutant.status for mutant in proof.planted] == [
         "blocked",
         "blocked",
         "noticed",
@@ -65,7 +65,7 @@ def test_it_tells_protected_paragraphs_from_the_others(proved):
         *["blocked"] * 3,
     ]
     assert set(proof.planted[2].cases) == {"c30", "c31"}
-    assert [planted.name for planted in proof.unprotected] == ["system, line 5"]
+    assert [mutant.name for mutant in proof.unprotected] == ["system, line 5"]
 
 
 def test_the_curve_the_plans_and_the_prices(proved):

@@ -8,6 +8,7 @@ __all__ = ['MOST_ROWS', 'advice', 'reason_lines', 'BreakdownRow', 'status', 'flo
 
 # %% ../../nbs/api/report/facts.ipynb #e13b71fa
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..data.markup import counted, dollars, listed, percent, points, signed
@@ -25,7 +26,7 @@ _ADVICE = {
 
 
 def advice(decision: Decision) -> str:
-    """What the verdict means for the change, in a too_few words."""
+    """What the verdict means for the change, in a few words."""
     if decision.overridden:
         return "Let through by an override"
     if decision.verdict == "HOLD" and any(reason.rule == "tier" for reason in decision.reasons[:1]):
@@ -36,9 +37,7 @@ def advice(decision: Decision) -> str:
 def reason_lines(decision: Decision) -> list[str]:
     """The reasons for the verdict, as sentences."""
     changes = {(c.kind, c.name): c for c in (*decision.checks, *decision.segments) if c.blocks}
-    repeats = {
-        reason: changes[key] for reason in decision.reasons[1:] if (key := (reason.rule, reason.subject)) in changes
-    }
+    repeats = {r: changes[r.rule, r.subject] for r in decision.reasons[1:] if (r.rule, r.subject) in changes}
     if len(repeats) < 2:
         return [reason.message for reason in decision.reasons]
     drops = [f"`{shorten(c.name, 60)}` {signed(c.delta)}" for c in sorted(repeats.values(), key=lambda c: c.delta)]
@@ -158,11 +157,10 @@ def certainty(decision: Decision) -> list[Fact]:
     return [*facts, _coverage(decision)] if any(run.samples for run in decision.runs) else facts
 
 # %% ../../nbs/api/report/facts.ipynb #7856819f
-def _per_call(name: str, per_call: PerCall, before: str, after: str) -> Fact:
+def _per_call(name: str, per_call: PerCall, unit: Callable[[float], str]) -> Fact:
     ratio = "" if per_call.ratio is None else f"{per_call.ratio:.2f} times the baseline's."
-    return Fact(
-        name, f"{before} → {after}", ratio + (f" The limit is {per_call.limit:g} times." if per_call.limit else "")
-    )
+    limit = f" The limit is {per_call.limit:g} times." if per_call.limit else ""
+    return Fact(name, f"{unit(per_call.baseline)} → {unit(per_call.candidate)}", ratio + limit)
 
 
 def spending(decision: Decision) -> list[Fact]:
@@ -178,10 +176,10 @@ def spending(decision: Decision) -> list[Fact]:
     if decision.reused:
         age = "" if decision.reused_age is None else f"The oldest was made {duration(decision.reused_age)} earlier."
         facts.append(Fact("Reused from earlier runs", counted(decision.reused, "sample"), age))
-    if per_call := decision.latency:
-        facts.append(_per_call("Latency per call", per_call, duration(per_call.baseline), duration(per_call.candidate)))
-    if per_call := decision.price:
-        facts.append(_per_call("Cost per call", per_call, dollars(per_call.baseline), dollars(per_call.candidate)))
+    if decision.latency:
+        facts.append(_per_call("Latency per call", decision.latency, duration))
+    if decision.price:
+        facts.append(_per_call("Cost per call", decision.price, dollars))
     return facts
 
 # %% ../../nbs/api/report/facts.ipynb #75cc5cfa

@@ -1,13 +1,13 @@
-"""Slice discovery finds what was planted, and nothing in noise."""
+"""Slice discovery finds a slice that really is worse, and nothing in noise."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from simulated_runs import lead_rates, simulated_cases, simulated_run
+from simulated_runs import discovery_rates, simulated_cases, simulated_run
 
 from evalkit import Case, find_slices
-from evalkit.analysis.slices import FALSE_LEADS, scan, slices_of
+from evalkit.analysis.slices import ALPHA, scan, slices_of
 
 
 @pytest.fixture(scope="module")
@@ -16,20 +16,20 @@ def slices():
 
 
 @pytest.mark.parametrize("rate", [0.03, 0.3])
-def test_failures_spread_evenly_give_no_lead(slices, rate):
+def test_failures_spread_evenly_give_no_slice(slices, rate):
     random, members = np.random.default_rng(1), list(slices.values())
-    assert np.mean([bool(scan((random.random(300) < rate) * 1.0, members)) for _ in range(500)]) <= FALSE_LEADS
+    assert np.mean([bool(scan((random.random(300) < rate) * 1.0, members)) for _ in range(500)]) <= ALPHA
 
 
 def test_a_slice_that_is_only_flaky_has_not_regressed(slices):
     random, members = np.random.default_rng(2), list(slices.values())
     drops = [np.r_[random.choice([-1.0, 0, 0, 1], 30), np.zeros(270)] for _ in range(200)]
     unguarded, guarded = (np.mean([bool(scan(each, members, paired)) for each in drops]) for paired in (False, True))
-    assert guarded <= FALSE_LEADS < unguarded
+    assert guarded <= ALPHA < unguarded
 
 
-def test_a_planted_regression_is_found_by_its_word():
-    assert lead_rates("30 cases lose 60 points", runs=5) == (1, 1)
+def test_a_regressed_slice_is_found_by_its_word():
+    assert discovery_rates("30 cases lose 60 points", runs=5) == (1, 1)
 
 
 @pytest.mark.parametrize(
@@ -43,8 +43,8 @@ def test_a_planted_regression_is_found_by_its_word():
 )
 def test_columns_tags_and_lengths_are_searched(fails, description):
     cases = simulated_cases(300, np.random.default_rng(3))
-    lead = find_slices(simulated_run("candidate", cases, [[not fails(case)] for case in cases]))[0]
-    assert lead.description.startswith(description) and lead.inside < 0.3 < lead.outside
+    found = find_slices(simulated_run("candidate", cases, [[not fails(case)] for case in cases]))[0]
+    assert found.description.startswith(description) and found.inside < 0.3 < found.outside
 
 
 def test_variants_count_once_and_quarantined_cases_not_at_all():
@@ -52,6 +52,6 @@ def test_variants_count_once_and_quarantined_cases_not_at_all():
     odd = [Case({"id": f"o{n}", "input": {"kind": "odd"}}) for n in range(20)]
     passes = [[True]] * 60 + [[False]] * 20
     run = simulated_run("candidate", plain + odd, passes)
-    assert [lead.description for lead in find_slices(run)] == ["`input.kind` is “odd”"]
+    assert [found.description for found in find_slices(run)] == ["`input.kind` is “odd”"]
     assert not find_slices(replace(run, origin=replace(run.origin, quarantined=tuple(case.id for case in odd))))
     assert not find_slices(simulated_run("candidate", plain + [Case(c | {"variant_of": "o0"}) for c in odd], passes))
