@@ -80,7 +80,9 @@ def trial(suite: str, change: Change, seed: int) -> tuple[str, float, float]:
         return (rng.random(len(wanted)) < [known[version][worse[case]] for version, case in wanted]).astype(float)
 
     named = set(search(sample, EDITS, drops[worse], call_limit(cases, samples)).culprits) if len(worse) else set()
-    answer = "right" if named == set(harmful) else "wrong" if named - set(harmful) else "half" if named else "cannot tell"
+    answer = (
+        "right" if named == set(harmful) else "wrong" if named - set(harmful) else "half" if named else "cannot tell"
+    )
     return answer, calls / (2 * cases * samples), gated.calls / (2 * cases * samples)
 
 
