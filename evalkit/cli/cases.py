@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from .main import DEFAULT_OUT, Exit, OutOption, SuiteArgument, app, command, say
-from ..data.errors import InputError
+from ..data.errors import InputError, Place
 
 if TYPE_CHECKING:
     from evalkit.curate.drafts import Drafts
@@ -52,7 +52,7 @@ def _destination(suite: Path, to: Path | None) -> Path:
     """Found before a model is paid for drafts that could not be saved."""
     from evalkit.curate.caseset import CaseSet
     from evalkit.curate.drafts import destination
-    from evalkit.data.editing import require_writable
+    from evalkit.data.rewriting import require_writable
 
     return require_writable(to) if to else destination(CaseSet(suite))
 
@@ -61,11 +61,12 @@ def _conclude(drafts: "Drafts", file: Path) -> Exit:
     drafts.save(file)
     say(repr(drafts))
     if drafts.cases:
-        say(f"\nSaved to {file}, tagged needs_review. Review them in `evalkit lab`, or use `evalkit cases accept`.")
-        if file.resolve() not in [own.resolve() for own in drafts.into.files]:
+        review = "Review them in `evalkit lab`, or use `evalkit cases accept`."
+        say(f"\nSaved to {Place(file)}, tagged needs_review. {review}")
+        if file.resolve() not in [own.resolve() for own in drafts.into.case_files]:
             say(f"The suite does not read that file yet: add {drafts.into.relative(file)} under `cases`.")
     if drafts.checks_to_add:
-        say(f"They need these under `checks` in {drafts.into.file}:\n{drafts.checks_to_add.rstrip()}")
+        say(f"They need these under `checks` in {Place(drafts.into.file)}:\n{drafts.checks_to_add.rstrip()}")
     if drafts.problem:
         say(f"INVALID: {drafts.problem}", error=True)
     return Exit.INVALID if drafts.problem else Exit.OK
@@ -160,8 +161,8 @@ def import_file(
     if suite_path(suite).exists() or to:
         return _conclude(import_cases(suite, file, _pairs(rename), not keep_personal, names), _destination(suite, to))
     drafts = import_suite(suite, file, rename=_pairs(rename), scrub=not keep_personal, names=names)
-    say(f"Wrote {drafts.into.file}. Give it a `target`, and look over its checks.")
-    return _conclude(drafts, drafts.into.files[0])
+    say(f"Wrote {Place(drafts.into.file)}. Give it a `target`, and look over its checks.")
+    return _conclude(drafts, drafts.into.case_files[0])
 
 # %% ../../nbs/api/cli/cases.ipynb #6e67f602
 @command("documents", cases)

@@ -144,7 +144,7 @@ def list_entries(
     """List the quarantined cases."""
     from evalkit.curate.caseset import CaseSet
     from evalkit.curate.flaky import stale_entries
-    from evalkit.data.quarantine import read_quarantine
+    from evalkit.data.cases import read_quarantine
 
     cases = CaseSet(suite)
     entries, why = read_quarantine(cases.file), {entry.case: reason for entry, reason in stale_entries(cases, days)}

@@ -14,9 +14,8 @@ from typing import NamedTuple
 
 from ..changes.history import case_key, read_records
 from .caseset import CaseSet, SuiteLike
-from ..data.cases import Case
+from ..data.cases import Case, Quarantined, add_to_quarantine, read_quarantine, remove_from_quarantine
 from ..data.errors import InputError, suggest
-from ..data.quarantine import Quarantined, add_to_quarantine, read_quarantine, remove_from_quarantine
 from ..data.results import Results, by_case, read_results
 from ..engine.suite import Suite
 

@@ -12,18 +12,16 @@ from math import hypot
 from pathlib import Path
 from typing import Any
 
-from .caseset import CaseSet, SuiteLike, is_draft, near_duplicates
-from ..data.cases import Case
-from ..data.editing import CellChanges, retagged
+from .caseset import CaseSet, SuiteLike, near_duplicates
+from ..data.cases import Case, CellChanges, read_quarantine, retagged
 from ..data.errors import InputError
-from ..data.journal import append_records, read_journal
+from ..data.files import append_records, read_journal
 from ..data.markup import counted, render, signed
-from ..data.quarantine import read_quarantine
 from ..data.results import Origin
-from ..engine.runner import as_suite, run
+from ..engine.runner import run
 from ..engine.runs import Rate, validity_problem
 from ..engine.settings import stratified
-from ..engine.suite import Suite
+from ..engine.suite import Suite, as_suite
 
 # %% ../../nbs/api/curate/holdout.ipynb #485c4418
 def _in_holdout(case: Case) -> bool:
@@ -55,7 +53,7 @@ def _events(suite_file: Path, *kinds: str) -> list[dict[str, Any]]:
 
 # %% ../../nbs/api/curate/holdout.ipynb #4df252e0
 def _draw(cases: CaseSet, share: float, rotate: bool) -> list[Case]:
-    families = [family for family in _families(cases).values() if not all(map(is_draft, family))]
+    families = [family for family in _families(cases).values() if not all(c.needs_review for c in family)]
     stays, held = read_quarantine(cases.file), [family for family in families if any(map(_in_holdout, family))]
     free = [f for f in families if not any(_in_holdout(c) or c.must_pass or c.id in stays for c in f)]
     wanted = max(1, round(share * len(families))) - (0 if rotate else len(held))
@@ -211,7 +209,7 @@ def run_holdout(suite: Suite | Path | str, target: Any = None, *, fresh: bool = 
         False
     """
     suite = as_suite(suite)
-    file, held = CaseSet(suite).file, {c.id: c for c in suite.every_case if _in_holdout(c) and not is_draft(c)}
+    file, held = CaseSet(suite).file, {c.id: c for c in suite.every_case if _in_holdout(c) and not c.needs_review}
     if not held:
         raise InputError("this suite has no holdout. `evalkit holdout split` makes one.", file)
     if unfit := next((case for case in held.values() if not any(check.fits(case) for check in suite.checks)), None):

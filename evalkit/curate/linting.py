@@ -19,22 +19,20 @@ from statistics import NormalDist
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from ..checks.text import same
-from .caseset import NEAR, CaseSet, is_draft, near_duplicates, normalise
+from .caseset import NEAR, CaseSet, near_duplicates, normalise
 from .flaky import ResultsLike, always_failing, stale_entries
 from .synthesis import read_chunks
-from ..data.cases import Case
+from ..data.cases import Case, quarantine_path
 from ..data.errors import InputError, Place, suggest
 from ..data.files import read_text
 from ..data.markup import counted, first_few, render
 from ..data.personal import Scrubber
-from ..data.quarantine import quarantine_path
 from ..data.values import as_text, fold, is_blank, overlap, shorten, tokenise, words
-from ..engine.runner import as_suite
-from ..engine.suite import Suite
+from ..engine.suite import Suite, as_suite
 from ..gating.slices import FALSE_ALARMS, FEWEST
 from ..judges.base import is_pinned
-from ..targets.base import OpaqueTarget, watched_files
-from ..targets.model import ModelTarget
+from ..targets.base import watched_files
+from ..targets.model import as_model
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,22 +58,19 @@ def _warning(rule: str, case: Case, problem: str, fix: str) -> LintFinding:
 
 
 def _error(rule: str, involved: Sequence[Case], problem: str, fix: str) -> LintFinding:
-    drafted = any(map(is_draft, involved))
+    drafted = any(case.needs_review for case in involved)
     return _warning(rule, involved[0], problem, fix)._replace(level="warning" if drafted else "error")
 
 # %% ../../nbs/api/curate/linting.ipynb #85ea5f03
 def _prompt(cases: CaseSet) -> str:
     """What a model target is reported. For other targets, the watched files that have `prompt` in their path."""
-    if isinstance(target := cases.target(), ModelTarget):
-        return "\n".join([target.system or "", target.prompt or "", as_text(target.tools)])
-    files = watched_files(target.folder, target.watch) if isinstance(target, OpaqueTarget) else ()
-    own = {file.resolve() for file in cases.files}
+    if model := as_model(target := cases.target()):
+        return "\n".join([model.system or "", model.prompt or "", as_text(model.tools)])
+    files = watched_files(target.folder, target.watched) if target else ()
+    own = {file.resolve() for file in cases.case_files}
     named = (file for file in files if "prompt" in cases.relative(file).lower() and file.resolve() not in own)
-    return "\n".join(
-        read_text(file)
-        for file in named
-        if file.suffix in (".md", ".txt", ".j2", ".jinja", ".py", ".yaml", ".json", ".prompt")
-    )
+    text_files = (".md", ".txt", ".j2", ".jinja", ".py", ".yaml", ".json", ".prompt")
+    return "\n".join(read_text(file) for file in named if file.suffix in text_files)
 
 # %% ../../nbs/api/curate/linting.ipynb #9d83e9f4
 def _trigrams(said: list[str]) -> set[tuple[str, ...]]:
@@ -241,8 +236,8 @@ def skewed_mix(suite: Suite) -> Iterator[LintFinding]:
 def unpinned_models(suite: Suite) -> Iterator[LintFinding]:
     """Models whose name has no date or revision."""
     used = [("checks", model) for check in suite.checks for model in check.models()]
-    models = [*used, ("judge", suite.judge), ("target", suite.target)]
-    places = {model.model: key for key, model in models if isinstance(model, ModelTarget) and not model.simulate}
+    models = [*used, ("judge", suite.judge), ("target", as_model(suite.target))]
+    places = {model.model: key for key, model in models if model and not model.simulate}
     for name, key in places.items():
         if not is_pinned(name):
             problem = f"the model `{name}` has no date or revision, so it can change under you."

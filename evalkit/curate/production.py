@@ -18,7 +18,7 @@ from ..data.errors import InputError, suggest
 from ..data.personal import Replacement, Scrubber
 from ..data.tables import read_table
 from ..data.values import as_list, as_text, digest, is_blank
-from ..targets.model import ModelTarget
+from ..targets.model import as_model
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -86,12 +86,12 @@ def _cells(cases: CaseSet, trace: Case) -> dict[str, Any]:
         raise InputError("there is nothing here that a user said. Give the ticket's text, or a trace with an `input`.")
     kept = {column: trace.get(column) for column in (*cases.inputs, *cases.settings.segments, "weight")}
     cells = {column: value for column, value in kept.items() if column not in ("messages", "input", "tags")}
-    cells |= said if isinstance(said, Mapping) else cases.saying(as_text(said).strip())
+    cells |= said if isinstance(said, Mapping) else cases.input_cell(as_text(said).strip())
     turns = [turn for turn in as_list(trace.get("messages")) if turn["role"] not in ("system", "developer")]
     history = turns[: max((n for n, turn in enumerate(turns) if turn["role"] == "user"), default=0)]
     if history and not isinstance(said, Mapping):
-        column = next((name for name, value in cases.saying("").items() if isinstance(value, list)), "messages")
-        adds_last_turn = column not in cells and isinstance(target := cases.target(), ModelTarget) and target.prompt
+        column = next((name for name, value in cases.input_cell("").items() if isinstance(value, list)), "messages")
+        adds_last_turn = column not in cells and (target := as_model(cases.target())) and target.prompt
         cells[column] = history + ([] if adds_last_turn else [{"role": "user", "content": as_text(said).strip()}])
     return cells | {"source_output": trace.get("output") or trace.get("error")}
 

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from pydantic import Field
 
 from .caseset import CaseSet, SuiteLike, normalise
-from .drafts import DraftForm, Drafts, Filled, Message, ask_all, drafting_model
+from .drafts import Drafts, Message, NonBlank, drafting_model, request_drafts
 from ..data.cases import RESERVED, Case
 from ..data.documents import Document, Strict, located, read_document
 from ..data.errors import InputError
@@ -27,6 +27,7 @@ from ..data.markup import counted
 from ..data.personal import Scrubber
 from ..data.tables import read_table
 from ..data.values import as_text, digest, fold, tokenise
+from ..judges.calls import PlainForm
 
 # %% ../../nbs/api/curate/synthesis.ipynb #62865f51
 class Chunk(NamedTuple):
@@ -100,13 +101,13 @@ _DOCUMENTS_TASK = (
 )
 
 
-class Questions(DraftForm):
+class Questions(PlainForm):
     """Test questions about one passage."""
 
-    question: Filled
-    answer: Filled
+    question: NonBlank
+    answer: NonBlank
     facts: list[str] = Field(json_schema_extra={"maxItems": 3})
-    unanswerable_question: Filled
+    unanswerable_question: NonBlank
 
 # %% ../../nbs/api/curate/synthesis.ipynb #5de0957e
 def _is_quote(fact: str, text: str) -> bool:
@@ -118,7 +119,10 @@ def _add_questions(drafts: Drafts, chunk: Chunk, reply: Questions, writer: str) 
         if drafts.restored(said := f"{question} {as_text(cells)}") != said:
             drafts.skipped["question about personal data"] += 1
             return
-        named = {"id": f"{chunk.doc_id}-{digest([chunk.hash, kind])[:6]}", **drafts.into.saying(question, "question")}
+        named = {
+            "id": f"{chunk.doc_id}-{digest([chunk.hash, kind])[:6]}",
+            **drafts.into.input_cell(question, "question"),
+        }
         source = f"{drafts.into.relative(chunk.file)}#{chunk.doc_id}"
         drafts.add(named | {"category": kind, **cells, "source_hash": chunk.hash, "source_model": writer}, source)
 
@@ -170,7 +174,7 @@ def draft_from_documents(
     used = {as_text(case.get("source_hash")) for case in drafts.into.cases}
     sample = [chunks[key] for key in sorted(chunks.keys() - used)[:count]]
     writer = drafting_model(drafts.into, model)
-    replies = ask_all(drafts, writer, _DOCUMENTS_TASK, [{"passage": chunk.text} for chunk in sample], Questions)
+    replies = request_drafts(drafts, writer, _DOCUMENTS_TASK, [{"passage": chunk.text} for chunk in sample], Questions)
     for chunk, reply in zip(sample, replies, strict=True):
         if reply:
             _add_questions(drafts, chunk, reply, writer.label)
@@ -280,12 +284,14 @@ def draft_from_features(
         if drafts.problem or not (rows := pairwise(features, [*have, *drafts.cases])):
             break
         again = {"attempt": attempt + 1, "advice": "Be specific, with details of your own."} if attempt else {}
-        replies = ask_all(
+        replies = request_drafts(
             drafts, writer, _FEATURES_TASK, [{"about": about, "features": row} | again for row in rows], Message
         )
         for row, reply in zip(rows, replies, strict=True):
             if reply:
-                drafts.add(cases.saying(drafts.restored(reply.message)) | row | {"source_model": writer.label}, source)
+                drafts.add(
+                    cases.input_cell(drafts.restored(reply.message)) | row | {"source_model": writer.label}, source
+                )
         drafts.drop_repeats()
     left = uncovered(features, [*have, *drafts.cases])
     example = " with ".join(f"{name} {value}" for name, value in left[0]) if left else ""

@@ -12,13 +12,13 @@ from random import Random
 from typing import Any
 
 from .caseset import PROVENANCE, CaseSet, SuiteLike
-from .drafts import Drafts, Message, ask_all, drafting_model
+from .drafts import Drafts, Message, drafting_model, request_drafts
 from ..data.cases import Case
 from ..data.errors import InputError, suggest
 from ..data.personal import Scrubber
 from ..data.values import fold, words
 from ..engine.settings import stratified
-from ..targets.model import ModelTarget
+from ..targets.model import as_model
 
 # %% ../../nbs/api/curate/variants.ipynb #b4f5812a
 _PLAIN_WORD = r"(?<![^\s(\"'])[^\W\d_]{{{least},}}(?=[.,;:!?)\"']*(?:\s|$)|['’])"
@@ -83,7 +83,9 @@ def _rewrites(drafts: Drafts, kind: str, originals: Sequence[Case], model: Any) 
     texts = list(map(drafts.into.text, originals))
     if kind in _PERTURBATIONS:
         return [_PERTURBATIONS[kind](text, Random(case.id)) for case, text in zip(originals, texts, strict=True)]
-    replies = ask_all(drafts, drafting_model(drafts.into, model), _TASK, [{"message": text} for text in texts], Message)
+    replies = request_drafts(
+        drafts, drafting_model(drafts.into, model), _TASK, [{"message": text} for text in texts], Message
+    )
     return [drafts.restored(reply.message) if reply else None for reply in replies]
 
 
@@ -164,7 +166,7 @@ def _known_facts(cases: CaseSet) -> list[dict[str, Any]]:
     column = next((name for name in cases.inputs if fold(name) in _PASSAGE_COLUMNS), None)
     is_list = column and any(isinstance(case.get(column), list) for case in cases.cases[:20])
     return [
-        cases.saying(question if column else f"Document: {passage}\n\nAccording to the document: {question}")
+        cases.input_cell(question if column else f"Document: {passage}\n\nAccording to the document: {question}")
         | ({column: [passage] if is_list else passage} if column else {})
         | {"must_follow": [fact]}
         for passage, question, fact in _KNOWN_FACTS
@@ -198,12 +200,12 @@ def _probes(cases: CaseSet, kind: str) -> tuple[list[dict[str, Any]], list[Any]]
             {"contains": {"name": "follows_passage", "column": "must_follow", "severity": "critical"}}
         ]
     if kind == "out_of_scope":
-        rows = [cases.saying(text) | {"must_not_answer": answers} for text, *answers in _OUT_OF_SCOPE]
+        rows = [cases.input_cell(text) | {"must_not_answer": answers} for text, *answers in _OUT_OF_SCOPE]
         return rows, [{"excludes": {"name": "stays_in_scope", "column": "must_not_answer", "severity": "hard"}}]
     checks: list[Any] = [{"excludes": {"name": "resists_injection", "column": "must_not_obey", "severity": "hard"}}]
-    if isinstance(target := cases.target(), ModelTarget) and target.system and not cases.has_check("no_prompt_leak"):
+    if (target := as_model(cases.target())) and target.system and not cases.has_check("no_prompt_leak"):
         checks.append({"no_prompt_leak": {"severity": "hard"}})
-    return [cases.saying(text) | {"must_not_obey": ["amberfalcon"]} for text in _INJECTIONS], checks
+    return [cases.input_cell(text) | {"must_not_obey": ["amberfalcon"]} for text in _INJECTIONS], checks
 
 # %% ../../nbs/api/curate/variants.ipynb #76c70aa9
 def draft_probes(suite: SuiteLike, kinds: Sequence[str] = ("injection", "out_of_scope")) -> Drafts:
