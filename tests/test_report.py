@@ -273,3 +273,8 @@ def test_every_case_that_lost_a_blocking_check_is_shown_and_flips_come_first():
 def test_the_summary_gives_its_warnings_before_its_tables():
     text = decision_summary(replace(example_decision(), notes=("One segment looks worse.",)))
     assert text.index("One segment looks worse.") < text.index("| Overall")
+
+
+def test_the_example_leaves_no_file_behind(monkeypatch, tmp_path):
+    monkeypatch.delenv("EVALKIT_HOME")
+    assert example_decision.__wrapped__().verdict == "ROLLBACK" and not list(tmp_path.iterdir())
