@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from evalkit import Case, Output, Run, Score
-from evalkit.data.journal import append_records
+from evalkit.data.files import append_records
 from evalkit.data.results import CheckInfo, Origin, Sample
 from evalkit.gating.decision import Decision, Verdict
 from evalkit.lab import Label, Review
@@ -81,7 +81,7 @@ def in_the_kernel(folder: Path) -> None:
     made_up_run(SAMPLES, 1).save(file := folder / "results.jsonl")
     show("read and open a results file", [cpu_ms(Review, file)], OPEN_BAR)
     label = Label(folder)
-    label.wanted = 90
+    label.stages.extra = 90
     show("a key in Label", [cpu_ms(label.press, "pf"[n % 2]) for n in range(90)], KEY_BAR)
 
 

@@ -19,7 +19,7 @@ from evalkit.data.cases import load_cases
 from evalkit.data.results import write_results
 from evalkit.judges.labels import LabelStore
 from evalkit.lab import Label, Modes, Review
-from evalkit.lab.modes import add_check, first_wording, remove_check
+from evalkit.lab.modes import add_check, default_wording, remove_check
 from evalkit.lab.starter import write_starter
 
 POLITE = {"rubric": {"name": "polite", "question": "Is it polite?"}}
@@ -88,7 +88,7 @@ def test_equal_texts_with_other_tool_calls_are_separate_entries():
     tools = iter(["search", "search", "refund"])
     suite = Suite(cases=[{"q": "Hi"}], checks=["not_empty"], samples=3, concurrency=1)
     review = Review(run(suite, lambda case: {"answer": "Done.", "tool_calls": [next(tools)]}))
-    assert [(entry.output.tool_calls[0].name, entry.alike) for entry in review.shown] == [("search", 2), ("refund", 1)]
+    assert [(entry.output.tool_calls[0].name, entry.count) for entry in review.shown] == [("search", 2), ("refund", 1)]
 
 
 def test_a_trace_shows_its_chat_tools_and_passages():
@@ -140,7 +140,7 @@ def test_a_filter_that_fits_nothing_or_is_mistyped_can_be_left(result):
     assert "Nothing fits" in text_of(review)
     assert "Did you mean `language`?" in send(review, "filter", where="langauge:de")
     review.press("g", to="order-150")
-    assert review.entry.case.id == "order-150" and review.where == ""
+    assert review.entry.case.id == "order-150" and review.cursor.where == ""
 
 
 def test_undo_walks_back_through_everything_after_a_restart(result, folder):
@@ -150,7 +150,7 @@ def test_undo_walks_back_through_everything_after_a_restart(result, folder):
     for key, values in [*steps, ("c", {"order": "1"}), ("f", {})]:
         review.press(key, **values)
     suite = Suite.load(folder)
-    assert suite.quarantined == {"order-100"} and suite.cases[0]["order"] == "1" and not review.notes.found.notes
+    assert suite.quarantined == {"order-100"} and suite.cases[0]["order"] == "1" and not review.notes.annotations.notes
 
     review = Review(result)
     for _ in range(5):
@@ -171,7 +171,7 @@ def test_two_notebooks_see_each_other_and_undo_only_their_own(result):
     assert (first.df.notes[0], first.df.tags[0]) == (["Rude"], ["short"])
 
 
-def test_a_killed_process_and_a_torn_line_lose_nothing(result, folder):
+def test_a_killed_process_and_a_half_written_line_lose_nothing(result, folder):
     script = (
         "import os; from evalkit import run; from evalkit.lab import Review; review = Review(run('shop'));"
         "review.press('n', text='Rude'); review.press('f'); os.kill(os.getpid(), 9)"
@@ -180,7 +180,7 @@ def test_a_killed_process_and_a_torn_line_lose_nothing(result, folder):
     with (folder / "notes.jsonl").open("a") as file:
         file.write('{"format": 1, "action": "no')
     review = Review(result)
-    assert review.position == 1 and "Line 3" in review.view["message"]
+    assert review.cursor.position == 1 and "Line 3" in review.view["message"]
     review.press("p")
     assert list(Review(result).df.mark) == ["fail", "pass"]
 
@@ -188,10 +188,10 @@ def test_a_killed_process_and_a_torn_line_lose_nothing(result, folder):
 def test_a_mark_that_cannot_be_saved_does_not_move_on(result, tmp_path):
     review = Review(result, notes=tmp_path / "blocked" / "notes.jsonl")
     (tmp_path / "blocked").write_text("a file, where a folder is needed")
-    assert "cannot write" in send(review, "fail") and review.position == 0
+    assert "cannot write" in send(review, "fail") and review.cursor.position == 0
 
 
-def test_a_spoilt_notes_file_is_named_and_the_key_is_answered(result, folder):
+def test_a_corrupt_notes_file_is_named_and_the_key_is_answered(result, folder):
     review = Review(result)
     (folder / "notes.jsonl").write_text('{"action": "mark"}\n')
     assert "notes.jsonl, line 1" in send(review, "next") and review.view["answers"] == "1"
@@ -230,7 +230,7 @@ def test_a_render_function_that_raises_is_shown_and_not_fatal(result):
     assert "raised KeyError('title')" in text_of(Review(result, render=lambda entry: entry.case["title"]))
 
 
-def test_an_uncalibrated_judge_keeps_quiet_until_it_is_asked_for(judged):
+def test_an_uncalibrated_judge_is_hidden_until_it_is_asked_for(judged):
     review = Review(judged)
     for key in "fkx":
         review.press(key)
@@ -246,7 +246,7 @@ def test_a_verdict_that_was_seen_cannot_be_labelled_blind(judged):
     review.press("g", to=label.item.case.id)
     review.press("v")
     label.press("p")
-    assert [one.blind for one in label.mine] == [False]
+    assert [one.blind for one in label.labeller.labels] == [False]
 
     review.press("/", where="check:polite")
     for _ in review.shown:
@@ -254,7 +254,7 @@ def test_a_verdict_that_was_seen_cannot_be_labelled_blind(judged):
     label = Label(judged)
     assert "whose verdict you saw" in label.view["message"]
     label_all(label)
-    assert not any("Go away" in one.item.output.text for one in label.mine if one.blind)
+    assert not any("Go away" in one.item.output.text for one in label.labeller.labels if one.blind)
     assert "you saw" not in Label(judged, by="other").view["message"]
 
 
@@ -274,7 +274,7 @@ def test_a_case_that_is_held_out_later_leaves_every_widget(judged, folder):
     review = Review(judged, folder)
     assert "order-100" not in {entry.case.id for entry in review.source.entries}
     assert "order-100" not in str(Modes(review).view) and "order-104" in str(Modes(review).view)
-    assert "order-100" not in {drawn.item.case.id for drawn in Label(judged, suite=folder).pool}
+    assert "order-100" not in {drawn.item.case.id for drawn in Label(judged, suite=folder).labeller.pool}
     assert [case.id for case in Label.drafts(folder).waiting] == ["drafted"]
     assert not Review([{"input": "Hi", "tags": ["holdout"]}]).shown
 
@@ -333,7 +333,7 @@ def test_a_drafted_check_only_reports_has_tuning_labels_and_can_be_undone(result
 
     label = Label(result)  # the run is older than the check
     label_all(label)
-    assert {one.item.id for one in labels}.isdisjoint(one.item.id for one in label.mine)
+    assert {one.item.id for one in labels}.isdisjoint(one.item.id for one in label.labeller.labels)
     modes.press("u")
     assert (folder / "suite.yaml").read_text() == before
     assert all(one.blind for one in LabelStore.beside(folder).read())
@@ -355,7 +355,7 @@ HEAD = "cases: [{q: Hi}]\njudge: {model: referee}\n"
     ],
 )
 def test_a_check_goes_into_any_layout_and_leaves_the_rest(write, text):
-    path, (name, question) = write("suite.yaml", text), first_wording('Says: "no" # à 😀')
+    path, (name, question) = write("suite.yaml", text), default_wording('Says: "no" # à 😀')
     added = add_check(path, {"rubric": {"name": name, "question": question}})
     assert Suite.load(path).checks[-1].question == question
     assert remove_check(path, added) and path.read_bytes().rstrip() == text.encode().rstrip()
@@ -374,9 +374,9 @@ def test_no_check_is_added_to_a_suite_that_would_then_not_load(write):
 def test_the_view_is_the_same_whatever_the_judge_said(judged):
     label = Label(judged)
     label_all(label, 30)
-    view, drawn = label._view(""), label.drawn
+    view, drawn = label._view(""), label.stages.drawn
     other = "pass" if drawn.draw.stratum == "fail" else "fail"
-    label.drawn = replace(drawn, draw=replace(drawn.draw, stratum=other, weight=0.5), score=None)
+    label.stages.drawn = replace(drawn, draw=replace(drawn.draw, stratum=other, weight=0.5), score=None)
     assert label._view("") == view and "kappa" not in str(view).lower()
 
 
@@ -426,7 +426,7 @@ def test_a_verdict_for_an_item_that_has_gone_is_not_used(judged):
     label = Label(judged)
     seen = label.view["item"]
     send(label, "pass")
-    assert "not used" in send(label, "fail", item=seen) and len(label.mine) == 1
+    assert "not used" in send(label, "fail", item=seen) and len(label.labeller.labels) == 1
 
 
 def test_blind_labels_can_be_undone_until_the_judge_is_seen_and_outlast_a_change_of_mind(judged):
@@ -463,7 +463,7 @@ def test_two_labellers_share_the_work_and_overlap_on_some(judged):
     label_all(first, 28)
     second = Label(judged, by="second")
     label_all(second)
-    assert (len(second.mine), second.calibration.between_labellers["first", "second"].n) == (29, 7)
+    assert (len(second.labeller.labels), second.calibration.between_labellers["first", "second"].n) == (29, 7)
 
 
 def test_pairs_change_sides_and_are_stored_by_arm(folder):
@@ -481,7 +481,7 @@ def test_pairs_change_sides_and_are_stored_by_arm(folder):
         keys.append("a" if shown.index("Gladly") < shown.index("<h4>B") else "b")
         label.press(keys[-1])
     assert label.calibration.agreement.accuracy == 1 and label.calibration.gates
-    assert 10 < sum(key.upper() != one.verdict for key, one in zip(keys, label.mine, strict=True)) < 40
+    assert 10 < sum(key.upper() != one.verdict for key, one in zip(keys, label.labeller.labels, strict=True)) < 40
 
 
 def test_a_judge_with_no_verdicts_is_explained(judged):

@@ -49,9 +49,9 @@ def test_a_judge_earns_its_gate_by_keyboard_across_a_restart(browser, server, ro
         rude = "Go away" in review.text()
         review.answer("n", f"rude and dismissive, adds jabs / fixup {number}" if rude else "Wrong language")
         review.press("f")
-        assert len(notes.found.marks) == len(notes.found.notes) == number + 1
+        assert len(notes.annotations.marks) == len(notes.annotations.notes) == number + 1
     review.press("a", "b", "m", "y", "z", "v", "1", "0", "0", "i", "i", "Enter", "d", "d", "u", "u")
-    assert review.text(".ek-position") == "7 of 100" and len(notes.found.marks) == 6
+    assert review.text(".ek-position") == "7 of 100" and len(notes.annotations.marks) == 6
     review.keyboard.type("/is:pas")
     review.press("Tab", "Enter", "p", "p")
     assert review.text(".ek-position") == "3 of 65"
@@ -181,7 +181,7 @@ def test_a_click_keeps_the_keys_and_a_held_key_marks_once(notebook, root):
         review.settle()
     review.keyboard.up("f")
     review.press("b")
-    assert len(Notes(root / "hostile" / "notes.jsonl", "script").found.marks) == 1 and notebook.sources == sources
+    assert len(Notes(root / "hostile" / "notes.jsonl", "script").annotations.marks) == 1 and notebook.sources == sources
 
     review.answer("/", "is:faild")
     assert "Did you mean `failed`?" in review.text(".ek-status")
@@ -206,4 +206,6 @@ def test_a_reloaded_page_keeps_the_place_and_a_half_written_note(notebook, root)
     assert review.text(".ek-position") == position
     review.root.focus()
     review.answer("n", "ght")
-    assert list(Notes(root / "hostile" / "notes.jsonl", "script").found.notes.values())[-1].text == "Half a thought"
+    assert (
+        list(Notes(root / "hostile" / "notes.jsonl", "script").annotations.notes.values())[-1].text == "Half a thought"
+    )
