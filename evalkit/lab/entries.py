@@ -95,7 +95,7 @@ def _tools_and_passages(sample: Sample) -> Any:
 
 # %% ../../nbs/api/lab/entries.ipynb #5cad5410
 def _shuffle_key(entry: Entry) -> int:
-    return crc32(entry.case.id.encode("utf-8", "replace"))
+    return crc32(entry.sample.case_id.encode("utf-8", "replace"))
 
 
 def run_entries(candidate: Run, baseline: Run | None = None) -> list[Entry]:
@@ -164,8 +164,8 @@ class Source:
     @cached_property
     def _positions(self) -> dict[str, tuple[int, ...]]:
         positions: dict[str, tuple[int, ...]] = {}  # Tuples of numbers cost the garbage collector nothing; lists do.
-        for position, entry in enumerate(self.entries):
-            positions[entry.case.id] = (*positions.get(entry.case.id, ()), position)
+        for position, case_id in enumerate([entry.sample.case_id for entry in self.entries]):
+            positions[case_id] = (*positions.get(case_id, ()), position)
         return positions
 
     def of_case(self, case_id: str) -> list[Entry]:

@@ -94,7 +94,7 @@ MAX_SUGGESTED_VALUES = 30
 
 def _value_terms(source: Source) -> list[str]:
     some = source.entries[:: len(source.entries) // 500 + 1]
-    values = {"label": {entry.sample.label for entry in source.entries if entry.sample.label}}
+    values = {"label": {sample.label for run in source.runs[-1:] for sample in run.samples if sample.label}}
     for column in dict.fromkeys(column for entry in some for column in entry.case if column != "id"):
         seen = {value for entry in some for value in entry.case.segment(column)}
         if len(seen) <= min(MAX_SUGGESTED_VALUES, len(some) / 2) and all(len(value) <= 40 for value in seen):
