@@ -257,7 +257,7 @@ class Label(Panel):
         render: Callable[[Item], Any] | None = None,
     ) -> None:
         self.source, suite, self.judge = _open_with_judge(source, suite, check)
-        with Session(suite, models=self.judge.models()) as session:
+        with Session(suite) as session:
             drawn = draw_pool(self.judge, pool_candidates(self.source, self.judge), pool, session)
         self.labeller = Labeller(self.judge, by or default_labeller(), drawn, self.source.allows)
         self.stages, self.render, self.display = Stages(self.labeller), render, DisplayOptions(whole=True)
