@@ -1,5 +1,6 @@
 """The cache, retries, the budget and rounds."""
 
+import asyncio
 import importlib
 import os
 import random
@@ -14,10 +15,13 @@ from pathlib import Path
 import pytest
 
 from evalkit import Suite, gate, run
+from evalkit.data.errors import InputError, RunStopped
 from evalkit.engine.runner import Runner
 from evalkit.engine.sampler import Job
 from evalkit.targets.loading import to_target
+from evalkit.targets.session import Session
 from evalkit.targets.simulated import RawReply
+from evalkit.targets.usage import Usage
 
 AT_ONCE = {"retry-after-ms": "1"}
 
@@ -266,7 +270,6 @@ def test_a_log_says_at_once_why_nothing_comes_back(serve, monkeypatch, capsys):
 
 
 def test_threads_that_come_at_once_share_one_event_loop(monkeypatch):
-    import asyncio
     from concurrent.futures import ThreadPoolExecutor
     from functools import cache
 
@@ -279,3 +282,33 @@ def test_threads_that_come_at_once_share_one_event_loop(monkeypatch):
     monkeypatch.setattr(user_code, "_loop", cache(lambda: time.sleep(0.05) or start()))
     with ThreadPoolExecutor(4) as pool:
         assert len(set(pool.map(lambda _: user_code.wait_for(running()), range(4)))) == 1
+
+
+def test_several_runs_spend_from_one_budget():
+    usage = Usage(budget=1)
+    shared = suite(3, concurrency=1).charged_to(usage)
+    first, second = (run(shared, lambda case: {"answer": "4", "cost": 0.25}) for _ in range(2))
+    assert not first.invalid and "The budget of $1.00 was reached" in second.invalid
+    assert (usage.spent, usage.calls.total(), second.ledger.spent) == (1, 4, 0.25)
+    with pytest.raises(RunStopped, match="budget"):
+        run(shared, lambda case: "4")
+
+
+def test_a_session_finishes_every_call_before_it_raises():
+    finished = []
+
+    async def work(seconds):
+        await asyncio.sleep(1 / seconds)
+        finished.append(seconds)
+
+    with Session() as session, pytest.raises(ZeroDivisionError):
+        session.map(work, [0, 20])
+    assert finished == [20]
+
+
+def test_a_session_asks_for_a_key_only_when_there_is_work():
+    keys = {"model": "m", "base_url": "http://127.0.0.1/v1", "api_key_env": "EVALKIT_TEST_KEY"}
+    with Session(models=[to_target(keys)]) as session:
+        assert session.map(asyncio.sleep, []) == []
+        with pytest.raises(InputError, match="needs a key"):
+            session.map(asyncio.sleep, [0])

@@ -58,7 +58,7 @@ class _Delivery(distributed.WorkerPlugin):
             await asyncio.to_thread(wait_for, self.opened.close())
         self.cleanup.close()
 
-
+# %% ../../nbs/api/engine/cluster.ipynb #bfbf1f90
 async def _answer(thing: Target | FunctionCheck, given: Any, timeout: float) -> Output | Score:
     if isinstance(thing, FunctionCheck):
         return await thing.evaluate(given, timeout)
@@ -79,8 +79,8 @@ def _work(name: str, given: Any) -> Any:
     except Exception as error:
         return exception_fault(error).with_traceback(None)
 
-# %% ../../nbs/api/engine/cluster.ipynb #bfbf1f90
-_PATIENCE = 20
+# %% ../../nbs/api/engine/cluster.ipynb #f7ed75c2
+_CONNECT_SECONDS = 20
 
 
 class Cluster:
@@ -91,7 +91,7 @@ class Cluster:
         self._names: dict[int, str] = {}
         try:
             if self._own:
-                scheduler = distributed.Client(scheduler, set_as_default=False, timeout=_PATIENCE)
+                scheduler = distributed.Client(scheduler, set_as_default=False, timeout=_CONNECT_SECONDS)
         except (OSError, ValueError) as error:
             raise InputError(f"cannot reach the Dask scheduler: {error}") from None
         self._client, self._executor = scheduler, scheduler.get_executor(pure=False)
@@ -124,9 +124,9 @@ class Cluster:
     def _deliver(self, thing: object, bundle: Bundle) -> list[Any]:
         """Have every worker open the bundle, and return the fingerprint that each finds."""
         try:
-            self._client.wait_for_workers(1, timeout=_PATIENCE)
+            self._client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
         except TimeoutError:
-            raise InputError(f"the Dask scheduler has had no worker for {_PATIENCE} s.") from None
+            raise InputError(f"the Dask scheduler has had no worker for {_CONNECT_SECONDS} s.") from None
         name = f"evalkit-{uuid.uuid4().hex}"
         self._client.register_plugin(_Delivery(bundle, *self._limits), name=name)
         self._names[id(thing)] = name
@@ -164,7 +164,7 @@ class Cluster:
         return result
 
     def close(self) -> None:
-        """Take the run's things off the workers."""
+        """Remove the run's bundles from the workers."""
         with suppress(Exception):  # The scheduler may be gone, and that must not hide the run's result.
             for name in self._names.values():
                 self._client.unregister_worker_plugin(name)

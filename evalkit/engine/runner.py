@@ -34,7 +34,7 @@ _PARTNER = {"baseline": "candidate", "candidate": "baseline"}
 class Runner:
     """Takes samples of a suite from the targets in `arms`. Use it in a `with` block; its methods block.
 
-    With `fresh`, no other job's cached replies are used. Samples in `stored` are scored again in place of a call.
+    With `fresh`, other experiments' replies are not reused. Samples in `stored` are scored again in place of a call.
     """
 
     def __init__(
@@ -44,11 +44,11 @@ class Runner:
             self.suite, self.session = suite, cleanup.enter_context(Session(suite, fresh))
             self._sampler = Sampler(suite, arms, self.session, cleanup, stored)
             self._cleanup = cleanup.pop_all()
-        self.standings = self._sampler.marker.standings
+        self.standings = self._sampler.scorer.infos
         self._done: dict[_Key, Sample] = {}
         self._running: dict[_Key, asyncio.Task[None]] = {}
-        self._room = asyncio.Semaphore(suite.concurrency)
-        self._progress, self._planned, self._lost = Progress(), set[_Key](), 0
+        self._slots = asyncio.Semaphore(suite.concurrency)
+        self._progress, self._planned, self._unmeasured = Progress(), set[_Key](), 0
         self._crash: BaseException | None = None
 
     def take(self, jobs: Sequence[Job], ahead: Ahead | None = None) -> list[Sample]:
@@ -68,10 +68,10 @@ class Runner:
     def free(self, jobs: Iterable[Job]) -> list[Job]:
         """Those of the jobs that need no call of their target, because they are cached or stored."""
 
-        async def look() -> list[Job]:
+        async def find() -> list[Job]:
             return [job for job in jobs if self._sampler.is_free(job)]
 
-        return self.session.wait(look())
+        return self.session.wait(find())
 
     def run(self, arm: str, samples: Iterable[Sample] | None = None) -> Run:
         """An arm's run: these samples, or by default all that `take` was asked for and finished."""
@@ -112,9 +112,9 @@ class Runner:
             done = self._done.get(job.key)
             if job.key in self._running or (done and not (job.fresh and done.reused)):
                 continue
-            await self._room.acquire()
+            await self._slots.acquire()
             if self.session.stopped:
-                self._room.release()
+                self._slots.release()
                 return
             self._running[job.key] = asyncio.create_task(self._sample(job))
             # Calls that start in one turn of the loop also end in one, and their connections idle while all are read.
@@ -123,11 +123,11 @@ class Runner:
     async def _sample(self, job: Job) -> None:
         try:
             self._done[job.key] = sample = await self._sampler.take(job)
-            self._lost += bool(sample.error)
-            if self._sampler.marker.pair_checks and (_PARTNER.get(job.arm), *job.key[1:]) in self._done:
+            self._unmeasured += bool(sample.error)
+            if self._sampler.scorer.pair_checks and (_PARTNER.get(job.arm), *job.key[1:]) in self._done:
                 keys = [(arm, job.case.id, job.sample) for arm in ("baseline", "candidate")]
                 pair = [self._done[key] for key in keys]
-                pair = await self._sampler.marker.mark_pair(
+                pair = await self._sampler.scorer.score_pair(
                     job.case, pair, [self._sampler.trial(s, job.case) for s in pair]
                 )
                 self._done.update(zip(keys, pair, strict=True))
@@ -139,17 +139,17 @@ class Runner:
                 self.session.stop("evalkit crashed.")
         finally:
             del self._running[job.key]
-            self._room.release()
+            self._slots.release()
 
     def _show_progress(self) -> None:
         usage = self.session.usage
-        counts = {"cached": usage.cached.total(), "retried": usage.retries, "unmeasured": self._lost}
+        counts = {"cached": usage.cached.total(), "retried": usage.retries, "unmeasured": self._unmeasured}
         most = len(self.suite.cases) * self.suite.samples * len(self._sampler.arms)
         in_rounds = "candidate" in self._sampler.arms and len(self._planned) < most
         detail = f", at most {most:,} in all" if in_rounds else ""
         detail += "".join(f", {count:,} {what}" for what, count in counts.items() if count)
         detail += f", {dollars(usage.spent)}" if usage.spent else ""
-        if self.session.last_fault and self._lost == len(self._done):
+        if self.session.last_fault and self._unmeasured == len(self._done):
             detail += f". {shorten(self.session.last_fault, 70)}"
         self._progress.show(min(len(self._done), len(self._planned)), len(self._planned), detail)
 
@@ -222,7 +222,7 @@ def _matching_cases(suite: Suite, stored: Mapping[str, Case]) -> dict[str, str]:
     found = {case_id: fitting.get(key(case), []) for case_id, case in stored.items()}
     return {case_id: owners[0] for case_id, owners in found.items() if len(owners) == 1}
 
-
+# %% ../../nbs/api/engine/runner.ipynb #eeec1563
 def _stored_samples(suite: Suite, results: Results, arm: str) -> list[Sample]:
     """The stored samples of the suite's cases, numbered afresh, with nothing left of their old scores."""
     owners, taken = _matching_cases(suite, results.cases), dict.fromkeys((case.id for case in suite.cases), 0)

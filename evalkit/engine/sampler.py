@@ -37,7 +37,7 @@ class Scorer:
 
     def __init__(self, suite: Suite, session: Session, paired: bool = False) -> None:
         checks = [check for check in suite.checks if paired or not isinstance(check, PairCheck)]
-        self.standings = {check.name: check.info() for check in checks}
+        self.infos = {check.name: check.info() for check in checks}
         self.pair_checks = [check for check in checks if isinstance(check, PairCheck)]
         self.models = [model for check in checks for model in check.models()]
         self.functions = [check for check in checks if isinstance(check, FunctionCheck)]
@@ -45,18 +45,18 @@ class Scorer:
         self.reads_originals = any(check.reads_original for check in checks)
         self._checks, self._session = [check for check in checks if not isinstance(check, PairCheck)], session
 
-    async def mark(self, sample: Sample, trial: Trial, has_original: bool = False) -> Sample:
+    async def score(self, sample: Sample, trial: Trial, has_original: bool = False) -> Sample:
         """The sample with its scores and its outcome. Raises only `RunStopped`."""
         checks = [check for check in applicable(self._checks, trial) if has_original or not check.reads_original]
-        scores = {check.name: await self._score(check, trial) for check in checks if not check.is_judge}
+        scores = {check.name: await self._measure(check, trial) for check in checks if not check.is_judge}
         if judges := [check for check in checks if check.is_judge]:
             # Every judge is waited for, even if one stops the run: its reply is paid for, and gets cached.
-            tasks = {check.name: asyncio.create_task(self._score(check, trial)) for check in judges}
+            tasks = {check.name: asyncio.create_task(self._measure(check, trial)) for check in judges}
             await asyncio.gather(*tasks.values(), return_exceptions=True)
             scores |= {name: task.result() for name, task in tasks.items()}
-        return self._with(sample, scores)
+        return self._with_scores(sample, scores)
 
-    async def mark_pair(self, case: Case, samples: list[Sample], trials: list[Trial | None]) -> list[Sample]:
+    async def score_pair(self, case: Case, samples: list[Sample], trials: list[Trial | None]) -> list[Sample]:
         """The baseline's and the candidate's sample, with the scores of the checks that need both."""
         for check in (check for check in self.pair_checks if check.fits(case)):
             scores = (Score.unmeasured("the other arm has no output"),) * 2
@@ -66,12 +66,12 @@ class Scorer:
                 except Exception as error:
                     scores = (self._no_score(check, case, error),) * 2
             samples = [
-                self._with(sample, {**sample.scores, check.name: score}) if sample.output else sample
+                self._with_scores(sample, {**sample.scores, check.name: score}) if sample.output else sample
                 for sample, score in zip(samples, scores, strict=True)
             ]
         return samples
 
-    async def _score(self, check: Check, trial: Trial) -> Score:
+    async def _measure(self, check: Check, trial: Trial) -> Score:
         try:
             if self.evaluate and isinstance(check, FunctionCheck):
                 return await self.evaluate(check, trial)
@@ -88,14 +88,14 @@ class Scorer:
             raise self._session.stop(redact(str(error)))
         raise self._session.stop(f"The check `{check.name}` crashed on case {case.id}: {explain(error)}")
 
-    def _with(self, sample: Sample, scores: Mapping[str, Score]) -> Sample:
+    def _with_scores(self, sample: Sample, scores: Mapping[str, Score]) -> Sample:
         output, scores = without_secrets(sample.output), {name: without_secrets(s) for name, s in scores.items()}
-        (passed, error), label = outcome(scores, self.standings), failure_label(scores, self.standings)
+        (passed, error), label = outcome(scores, self.infos), failure_label(scores, self.infos)
         return replace(sample, output=output, scores=scores, passed=passed, error=error, label=label)
 
-# %% ../../nbs/api/engine/sampler.ipynb #dd9763e0
+# %% ../../nbs/api/engine/sampler.ipynb #b394bd43
 class Job(NamedTuple):
-    """A sample to take. Its number may exceed the suite's `samples`. If `fresh`, no other job's reply will do."""
+    """A sample to take. Its number may exceed the suite's `samples`. If `fresh`, it is not reused."""
 
     arm: str
     case: Case
@@ -107,9 +107,9 @@ class Job(NamedTuple):
         """Which sample it is."""
         return self.arm, self.case.id, self.sample
 
-# %% ../../nbs/api/engine/sampler.ipynb #52de4f83
+# %% ../../nbs/api/engine/sampler.ipynb #693209bd
 def _requests(suite: Suite, arms: Mapping[str, Target]) -> dict[tuple[str, str], tuple[Request, int]]:
-    """Each arm's request for each case, and its lane."""
+    """Each arm's request for each case, and how many equal requests came before it."""
     seen: Counter[str] = Counter()
     requests = {}
     for arm, target in arms.items():
@@ -120,12 +120,12 @@ def _requests(suite: Suite, arms: Mapping[str, Target]) -> dict[tuple[str, str],
             seen[key] += 1
     return requests
 
-# %% ../../nbs/api/engine/sampler.ipynb #693209bd
+# %% ../../nbs/api/engine/sampler.ipynb #c68e7de9
 class Sampler:
     """Makes and scores samples of a suite's cases. Outputs in `stored` are scored again in place of a call.
 
     An arm that has no target has only its stored samples. Raises `InputError` before anything is spent.
-    What must be let go of after the run is put on `cleanup`.
+    What must be closed after the run is put on `cleanup`.
     """
 
     def __init__(
@@ -139,16 +139,16 @@ class Sampler:
         self.arms, self.session = isolate(arms), session
         self._stored = {(sample.arm, sample.case_id, sample.sample): sample for sample in stored}
         paired = {"baseline", "candidate"} <= {*arms, *(arm for arm, *_ in self._stored)}
-        self.marker = Scorer(suite, self.session, paired)
+        self.scorer = Scorer(suite, self.session, paired)
         if suite.scheduler:
             self._move_to_cluster(suite, cleanup)
         else:
             # The arms come last, since loading any Python file unloads the modules of the one before.
-            self.session.prepare(*self.marker.models, *self.arms.values())
+            self.session.prepare(*self.scorer.models, *self.arms.values())
         self._requests = _requests(suite, self.arms)
         if not self._stored and all(target.cacheable for target in arms.values()):
             self.session.join(digest([[arm, target.fingerprint] for arm, target in self.arms.items()]))
-        varied = {case.unit for case in suite.cases if case.unit != case.id} if self.marker.reads_originals else ()
+        varied = {case.unit for case in suite.cases if case.unit != case.id} if self.scorer.reads_originals else ()
         self._originals = {case.id: case for case in suite.cases if case.id in varied}
         self._shared: dict[tuple[Any, bool], asyncio.Task[Sample]] = {}
 
@@ -156,19 +156,19 @@ class Sampler:
         from evalkit.engine.cluster import Cluster
 
         cluster = cleanup.enter_context(closing(Cluster(suite.scheduler, suite.budget is not None, suite.timeout)))
-        for target in (*self.arms.values(), *self.marker.models):
+        for target in (*self.arms.values(), *self.scorer.models):
             if not cluster.deliver_target(target):
                 self.session.prepare(target)
-        for check in self.marker.functions:
+        for check in self.scorer.functions:
             cluster.deliver_check(check)
-        self.session.send, self.marker.evaluate = cluster.send, cluster.evaluate
+        self.session.send, self.scorer.evaluate = cluster.send, cluster.evaluate
 
     def is_free(self, job: Job) -> bool:
         """Whether the job needs no call of its target."""
         if self._is_stored(job) or job.arm not in self.arms:
             return job.key in self._stored
-        request, lane = self._requests[job.arm, job.case.id]
-        return self.session.replay(self.arms[job.arm], request, f"{job.sample}.{lane}", job.fresh) is not None
+        request, repeat = self._requests[job.arm, job.case.id]
+        return self.session.replay(self.arms[job.arm], request, f"{job.sample}.{repeat}", job.fresh) is not None
 
     async def take(self, job: Job) -> Sample:
         """The scored sample. Raises only `RunStopped`."""
@@ -178,7 +178,7 @@ class Sampler:
         original = self._originals.get(job.case.unit) if job.case.unit != job.case.id else None
         if original:
             trial = replace(trial, original=(await self._once(job._replace(case=original))).output)
-        return await self.marker.mark(sample, trial, has_original=original is not None)
+        return await self.scorer.score(sample, trial, has_original=original is not None)
 
     def trial(self, sample: Sample, case: Case) -> Trial | None:
         """What the checks see of a sample, unless it has no output."""
@@ -204,9 +204,9 @@ class Sampler:
             return replace(unscored, cached=True, reused=True)
         if job.arm not in self.arms:
             return Sample(*job.key, error="There is no stored output for this sample.")
-        request, lane = self._requests[job.arm, job.case.id]
+        request, repeat = self._requests[job.arm, job.case.id]
         try:
-            reply = await self.session.call(self.arms[job.arm], request, job.arm, f"{job.sample}.{lane}", job.fresh)
+            reply = await self.session.call(self.arms[job.arm], request, job.arm, f"{job.sample}.{repeat}", job.fresh)
         except (Unmeasured, Crashed) as fault:
             return Sample(*job.key, error=redact(str(fault)), crashed=isinstance(fault, Crashed), created=time.time())
         shown = tuple(turn for turn in self._sent(job.arm, job.case) if turn["role"] != "system")

@@ -23,7 +23,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Tier(Strict):
-    """A part of a suite, for one moment in a change's life."""
+    """A part of a suite, for one stage of a change, such as a draft or a nightly run."""
 
     tags: Words = Field(default_factory=list)
     """Take only the cases that have one of these tags."""
@@ -49,7 +49,7 @@ DEFAULT_TIERS: dict[str, dict[str, Any]] = {
     "full": {"blocks": False},
 }
 
-# %% ../../nbs/api/engine/settings.ipynb #ba2b6922
+# %% ../../nbs/api/engine/settings.ipynb #67232b24
 class Limits(Strict):
     """The most that the candidate may take, as a multiple of the baseline: 1.2 allows a fifth more."""
 
@@ -77,7 +77,7 @@ class Settings(CallLimits):
     floors: dict[str, Share] = Field(default_factory=dict)
     """The least mean score for a check by its name, for `pass_rate`, or for the `high_risk` cases."""
     limits: Limits = Limits()
-    """How much slower or dearer than the baseline the candidate may be."""
+    """How much slower or more expensive than the baseline the candidate may be."""
     inputs: Words = Field(default_factory=list)
     """The columns that the target reads, the main text first. By default lint and `evalkit cases` work them out."""
     aim: dict[str, dict[str, Share]] = Field(default_factory=dict)

@@ -100,7 +100,7 @@ class Target(Strict):
         return output
 
     async def close(self) -> None:
-        """Let go of connections. The target can be used again afterwards."""
+        """Close its connections and processes. The target can be used again afterwards."""
 
     # Which version it is
 
@@ -196,7 +196,7 @@ def hash_files(folder: Path, patterns: Iterable[str]) -> str:
             hashes[Path(os.path.relpath(path, folder)).as_posix()] = hashlib.file_digest(file, "sha256").hexdigest()
     return digest(sorted(hashes.items()))
 
-# %% ../../nbs/api/targets/base.ipynb #59c901e9
+# %% ../../nbs/api/targets/base.ipynb #8c13b50f
 class OpaqueTarget(Target):
     """A target whose behaviour can change while its requests stay the same."""
 
@@ -222,7 +222,7 @@ class OpaqueTarget(Target):
         return None
 
     def revision(self) -> list[str | None]:
-        """The part of `identity` that the user vouches for."""
+        """The part of `identity` that comes from `version` and `watch`."""
         return [self.version, hash_files(self.folder, self.watch)]
 
     def in_tree(self, tree: Tree) -> Target:

@@ -34,13 +34,13 @@ CREATE TABLE IF NOT EXISTS jobs_{CACHE_FORMAT} (key TEXT PRIMARY KEY, job TEXT, 
 
 
 class CachedOutput(NamedTuple):
-    """A cached output, with the Unix time and the job that made it."""
+    """A cached output, with the Unix time and the experiment that made it."""
 
     output: Output
     created: float
-    job: str
+    experiment: str
 
-# %% ../../nbs/api/targets/cache.ipynb #c8b719c8
+# %% ../../nbs/api/targets/cache.ipynb #ed8a2ffa
 class Cache:
     """Outputs by key. `problem` says why the cache is not in use, if it is not."""
 
@@ -70,23 +70,23 @@ class Cache:
             return CachedOutput(Output.from_dict(json.loads(row[0])), row[2], row[3])
         return None
 
-    def put(self, key: str, output: Output, created: float, job: str) -> None:
+    def put(self, key: str, output: Output, created: float, experiment: str) -> None:
         """Store an output under `key`, in place of any other."""
         data = to_json(output, inf_nan_mode="null", fallback=plain)
-        row = key, data, zlib.crc32(data + key.encode()), created, job
+        row = key, data, zlib.crc32(data + key.encode()), created, experiment
         self._execute("REPLACE INTO replies_{} VALUES (?, ?, ?, ?, ?)", *row)
 
     def join(self, key: str, fresh: bool = False) -> str:
-        """The id of the job for `key`: today's, or a new one. A `fresh` job only continues an unfinished fresh one."""
+        """The id of today's experiment for `key`, or of a new one. If `fresh`, only an unfinished fresh one will do."""
         row = self._execute("SELECT job, created, fresh AND NOT finished FROM jobs_{} WHERE key = ?", key)
         if row and time.time() - row[1] < DAY and (row[2] or not fresh):
             return str(row[0])
-        job = uuid.uuid4().hex
-        self._execute("REPLACE INTO jobs_{} VALUES (?, ?, ?, ?, 0)", key, job, time.time(), fresh)
-        return job
+        experiment = uuid.uuid4().hex
+        self._execute("REPLACE INTO jobs_{} VALUES (?, ?, ?, ?, 0)", key, experiment, time.time(), fresh)
+        return experiment
 
     def finish(self, key: str) -> None:
-        """Note that the job for `key` ran to its end."""
+        """Note that the experiment for `key` ran to its end."""
         self._execute("UPDATE jobs_{} SET finished = 1 WHERE key = ?", key)
 
     def close(self) -> None:

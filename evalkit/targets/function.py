@@ -200,7 +200,7 @@ def work(reference: str, folder: str) -> None:
         print(json.dumps({"output": {}}), file=replies, flush=True)
         asyncio.run(_serve(target, requests, replies))
 
-# %% ../../nbs/api/targets/function.ipynb #689cef2a
+# %% ../../nbs/api/targets/function.ipynb #fb975fcb
 _Waiting = dict[int, Future[dict[str, Any]]]
 _LOADED = 0  # the id under which a worker says that it is ready
 
@@ -219,7 +219,7 @@ def _read(pipe: IO[bytes], waiting: _Waiting, ended: threading.Event) -> None:
 
     with pipe:
         for line in pipe:
-            with suppress(ValueError):  # half a line from a dying worker, or a word from Python's start-up
+            with suppress(ValueError):  # half a line from a dying worker, or something printed during Python's start-up
                 message = json.loads(line)
                 settle(message.get("id", _LOADED), message)
     ended.set()

@@ -22,7 +22,7 @@ from ..data.outputs import Output, Tokens
 from ..data.secrets import keep_secret
 from ..data.values import as_data, as_text, digest, is_blank, plain
 from .base import Request, Target
-from .endpoints import Headers, Url, complete, connect, destination, open_headers, open_url
+from .endpoints import Headers, Url, complete, connect, destination, resolve_headers, resolve_url
 from .processes import Bundle
 from .prompts import columns_of, fill
 from .simulated import simulate
@@ -56,7 +56,7 @@ def own_messages(case: Case, skip: frozenset[str] = frozenset()) -> list[dict[st
             return turns
     return []
 
-
+# %% ../../nbs/api/targets/model.ipynb #fbd30140
 def _is_strict(schema: Any) -> bool:
     """Whether OpenAI can enforce it: each object is closed, and requires all of its properties."""
     if not isinstance(schema, dict):
@@ -74,7 +74,7 @@ def response_format(schema: dict[str, Any]) -> dict[str, Any]:
     strict = {"strict": True} if _is_strict(schema) else {}
     return {"type": "json_schema", "json_schema": {"name": "output", "schema": schema, **strict}}
 
-# %% ../../nbs/api/targets/model.ipynb #882b1490
+# %% ../../nbs/api/targets/model.ipynb #2d49e274
 class ModelTarget(Target):
     """A chat model behind an OpenAI-compatible endpoint."""
 
@@ -205,8 +205,8 @@ class ModelTarget(Target):
         if self.simulate:
             with self._imports:  # They stay for as long as the run lasts.
                 _ = self._simulation
-        open_url(self.url)
-        open_headers(self.headers)
+        resolve_url(self.url)
+        resolve_headers(self.headers)
         if not (self._key.isascii() and self._key.isprintable()):
             raise InputError(f"{self.api_key_env} holds a line break or a character that is not ASCII. Copy it again.")
         keep_secret(self._key)
@@ -262,7 +262,7 @@ class ModelTarget(Target):
 
     @cached_property
     def _connection(self) -> Any:
-        return self.client or self.connect(open_url(self.url), self._key, open_headers(self.headers))
+        return self.client or self.connect(resolve_url(self.url), self._key, resolve_headers(self.headers))
 
 # %% ../../nbs/api/targets/model.ipynb #e5c749c4
 def as_model(target: Target | None) -> ModelTarget | None:

@@ -96,7 +96,7 @@ def has_blank_line(prompt: str | None) -> bool:
     return bool(re.search(r"\n\s*\n", (prompt or "").strip()))
 
 # %% ../../nbs/api/targets/prompts.ipynb #45471c3a
-def _stands_alone(text: str) -> bool:
+def _is_complete(text: str) -> bool:
     if len(re.findall(r"(?m)^\s*```", text)) % 2 or re.fullmatch(r"\s*(#{1,6} .*)?", text):
         return False
     try:
@@ -113,7 +113,7 @@ def paragraphs(prompt: str | None, by_line: bool | None = None) -> list[Paragrap
     found, text, line = [], "", 1
     for piece, gap in zip(pieces[::2], [*pieces[1::2], ""], strict=True):
         text += piece
-        if _stands_alone(text) or (not gap and text):
+        if _is_complete(text) or (not gap and text):
             found.append(Paragraph(text, gap, line))
             text, line = "", line + (text + gap).count("\n")
         else:

@@ -28,7 +28,7 @@ from ..data.outputs import Output, structure
 from ..data.secrets import public_url, redact
 from ..data.values import lookup, shorten
 from .base import OpaqueTarget, Request, Target
-from .endpoints import Headers, Url, destination, open_headers, open_url
+from .endpoints import Headers, Url, destination, resolve_headers, resolve_url
 from evalkit.targets.faults import (
     CONNECT_SECONDS,
     MAX_REPLY_BYTES,
@@ -62,7 +62,7 @@ async def _read(response: Any) -> Any:
     except (ValueError, RecursionError):
         raise Transient(f"The reply is not valid JSON: {shorten(redact(text[:2000]))}") from None
 
-# %% ../../nbs/api/targets/service.ipynb #8b396082
+# %% ../../nbs/api/targets/service.ipynb #161be2d5
 class ServiceTarget(OpaqueTarget):
     """An HTTP service that takes a JSON body. Redirects are not followed, as they could carry the headers elsewhere."""
 
@@ -103,8 +103,8 @@ class ServiceTarget(OpaqueTarget):
 
     def prepare(self, needs_cost: bool = False) -> None:
         super().prepare()
-        open_url(self.url)
-        open_headers(self.headers)
+        resolve_url(self.url)
+        resolve_headers(self.headers)
 
     def request(self, case: Case) -> Request:
         columns = {name: value for name, value in case.content.items() if name.lower() != "expected"}
@@ -137,9 +137,9 @@ class ServiceTarget(OpaqueTarget):
 
         import aiohttp
 
-        parts = urlsplit(url := open_url(self.url))
+        parts = urlsplit(url := resolve_url(self.url))
         return aiohttp.ClientSession(
-            headers=open_headers(self.headers),
+            headers=resolve_headers(self.headers),
             proxy=None if proxy_bypass(parts.hostname or "") else getproxies().get(parts.scheme),
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),  # Samples must not share a conversation.
@@ -152,14 +152,14 @@ def _free_port() -> int:
         return int(server.getsockname()[1])
 
 
-def _wait_until_up(child: Child, url: str, patience: float) -> str | None:
+def _wait_until_up(child: Child, url: str, timeout: float) -> str | None:
     """What went wrong, or None once the service takes connections."""
-    address, deadline = urlsplit(open_url(url)), time.monotonic() + patience
+    address, deadline = urlsplit(resolve_url(url)), time.monotonic() + timeout
     while (status := child.process.poll()) is None:
         with suppress(OSError), socket.create_connection((address.hostname, address.port or 80), timeout=1):
             return None
         if time.monotonic() > deadline:
-            return f"took no connection on $PORT within {patience:g} s. Check its port, or raise `start_timeout`"
+            return f"took no connection on $PORT within {timeout:g} s. Check its port, or raise `start_timeout`"
         time.sleep(0.05)
     return f"ended with status {status}. It must keep running in the foreground"
 
@@ -174,7 +174,7 @@ def _last_error(log: IO[bytes]) -> str:
     errors = re.findall(r"(?m)^[\w.]*(?:Error|Exception)\b.*", _tail(log))
     return f" Its log last said: {shorten(errors[-1], 200)}" if errors else ""
 
-# %% ../../nbs/api/targets/service.ipynb #194ed924
+# %% ../../nbs/api/targets/service.ipynb #7db4b706
 _PORT = "${PORT}"
 
 
@@ -202,12 +202,12 @@ class StartedService(ServiceTarget):
     def label(self) -> str:
         return self.name or shorten(redact(self.start))
 
-    def _on(self, port: int) -> ServiceTarget:
+    def _at_port(self, port: int) -> ServiceTarget:
         keys = {key: value for key, value in self.given().items() if key in ServiceTarget.model_fields}
         return ServiceTarget.model_validate(keys | {"url": self.url.replace(_PORT, str(port))})
 
     def identity(self) -> Any:
-        return [self.start, self._on(0).identity()]
+        return [self.start, self._at_port(0).identity()]
 
     def same_as(self, other: Target) -> bool:
         return super().same_as(other) and self.folder.resolve() == other.folder.resolve()
@@ -220,7 +220,7 @@ class StartedService(ServiceTarget):
 
     def prepare(self, needs_cost: bool = False) -> None:
         OpaqueTarget.prepare(self)
-        (service := self._on(port := _free_port())).prepare()
+        (service := self._at_port(port := _free_port())).prepare()
         env = {"PORT": str(port), **(self.tree.environment() if self.tree else {})}
         log = tempfile.TemporaryFile()  # noqa: SIM115  (open for as long as the service runs)
         child = Child(["/bin/sh", "-c", self.start], self.folder, env, stdout=log, stderr=log)

@@ -6,7 +6,7 @@
 __all__ = ['T', 'USER_MODULE', 'FunctionReference', 'wait_for', 'call_user', 'UserImports', 'load_module', 'forget_files',
            'function_reference', 'function_name', 'load_function']
 
-# %% ../../nbs/api/targets/user_code.ipynb #a79cd1d0
+# %% ../../nbs/api/targets/user_code.ipynb #abac6970
 import asyncio
 import importlib
 import importlib.util
@@ -166,7 +166,7 @@ class UserImports:
     _host: ClassVar[_Host]
 
     def __init__(self) -> None:
-        self._kept: tuple[list[str], dict[str, ModuleType]] | None = None
+        self._kept: tuple[list[str], list[str], dict[str, ModuleType]] | None = None
 
     def __enter__(self) -> _Host:
         with self._lock:
@@ -175,9 +175,9 @@ class UserImports:
                 _remove_bytecode()
             UserImports._depth += 1
             if self._kept and self._kept[0]:
-                path, modules = self._kept
+                path, stale, modules = self._kept
                 self._host.add_path(path)
-                self._host.stale += path  # The files may have been edited since.
+                self._host.stale += stale
                 sys.modules.update({name: module for name, module in modules.items() if name not in sys.modules})
             return self._host
 
@@ -186,7 +186,7 @@ class UserImports:
             UserImports._depth -= 1
             if self._kept is None:
                 path = self._host.own_path()
-                self._kept = path, self._host.modules_under(path)
+                self._kept = path, list(self._host.stale), self._host.modules_under(path)
             if not UserImports._depth:
                 self._host.restore()
 

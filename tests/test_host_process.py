@@ -1,0 +1,142 @@
+"""Users' files load and run as scripts would, and the calling process is left as it was."""
+
+import gc
+import importlib
+import pickle
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+
+from evalkit import InputError, Suite, gate, run, score_outputs
+
+SHAPES = """
+from __future__ import annotations
+from dataclasses import dataclass
+from pydantic import BaseModel
+
+@dataclass
+class Order:
+    days: int
+
+class Refund(BaseModel):
+    order: Order
+"""
+APP = """
+import pickle, sys
+from pathlib import Path
+sys.path.insert(0, str(Path(__file__).parent.parent / "vendored"))
+import evalkit, shop_shapes, shop_state
+
+def answer(case):
+    import shop_days
+    refund = shop_shapes.Refund(order={"days": shop_days.DAYS})
+    shop_state.ANSWERED.add(case.id)
+    return str(pickle.loads(pickle.dumps(refund)).order.days)
+"""
+PLUGIN = """
+import shop_state
+from evalkit import check
+
+@check
+def was_recorded(case):
+    import shop_rules
+    return shop_rules.recorded(case.id, shop_state.ANSWERED)
+"""
+
+
+@contextmanager
+def unchanged_host():
+    def state():
+        return list(sys.path), gc.get_threshold(), {k: v for k, v in sys.modules.items() if k.startswith("shop_")}
+
+    before = state()
+    yield
+    assert state() == before
+
+
+@pytest.fixture
+def shop(write):
+    write("src/app.py", APP)
+    write("src/shop_shapes.py", SHAPES)
+    write("vendored/shop_days.py", "DAYS = 30")
+    write("shop_state.py", "ANSWERED = set()")
+    write("evals/own.py", PLUGIN)
+    write("evals/shop_rules.py", "def recorded(id, answered): return id in answered")
+    keys = "cases: [{id: a, expected: 30}]\nchecks: [equals, was_recorded]\nplugins: own.py\nsamples: 1\n"
+    return write("evals/suite.yaml", keys + "target: {python: ../src/app.py:answer}")
+
+
+def test_apps_and_plugins_import_what_they_need_and_leave_no_trace(shop):
+    with unchanged_host():
+        suite = Suite.load(shop)
+    for _ in range(2):
+        with unchanged_host():
+            assert run(suite).pass_rate.value == 1
+    with unchanged_host():
+        assert gate(suite, lambda case: "60").candidate.pass_rate.value == 1
+    with unchanged_host():
+        assert score_outputs(suite, [{"case_id": "b", "expected": 30, "output": "30"}]).samples[0].passed
+
+
+def test_an_edited_module_is_loaded_again(shop, write):
+    suite = Suite.load(shop)
+    assert run(suite).samples[0].output.text == "30"
+    write("vendored/shop_days.py", "DAYS = 60")
+    assert run(suite).samples[0].output.text == "60"
+
+
+def test_a_plugin_can_pickle_its_helpers_classes_in_a_later_run(shop, write):
+    write("evals/shop_shapes.py", SHAPES)
+    body = "@check\ndef pickles(text): return bool(pickle.loads(pickle.dumps(Order(1))))"
+    write("evals/own.py", f"import pickle\nfrom evalkit import check\nfrom shop_shapes import Order\n{body}")
+    with unchanged_host():
+        assert run(Suite.load(shop, checks=["pickles"]), lambda case: "30").pass_rate.value == 1
+
+
+def test_a_simulated_model_imports_lazily_in_every_run(write):
+    write("models/shop_days.py", "DAYS = 30")
+    write("models/model.py", "def reply(request):\n    import shop_days\n    return shop_days.DAYS")
+    target = {"model": "simulated", "simulate": "models/model.py:reply"}
+    suite = Suite(cases=[{"input": "Refunds?", "expected": 30}], checks=["equals"], target=target)
+    with unchanged_host():
+        assert [run(suite).pass_rate.value for _ in range(2)] == [1, 1]
+
+
+def test_a_file_that_fails_to_load_leaves_no_trace(shop, write):
+    write("src/app.py", "import shop_shapes\nraise KeyError('price')")
+    with unchanged_host(), pytest.raises(InputError, match="cannot load"):
+        run(shop)
+
+
+def test_the_host_keeps_its_own_copy_of_a_watched_module(shop, write, monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(tmp_path / "vendored")
+    own = importlib.import_module("shop_days")
+    write("vendored/shop_days.py", "DAYS = 60")
+    try:
+        with unchanged_host():
+            assert run(shop, {"python": "src/app.py:answer", "watch": "vendored"}).samples[0].output.text == "60"
+        assert own.DAYS == 30
+    finally:
+        del sys.modules["shop_days"]
+
+
+def test_runs_in_several_threads_leave_no_trace(write):
+    write("src/shop_days.py", "DAYS = 30")
+    write(
+        "src/app.py",
+        "import time\ndef answer(case):\n    time.sleep(case['wait'])\n    import shop_days\n    return 30",
+    )
+
+    def passes(wait):
+        suite = Suite(cases=[{"wait": wait, "expected": 30}], checks=["equals"])
+        return run(suite, {"python": "src/app.py:answer"}).pass_rate.value
+
+    with unchanged_host(), ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(passes, [0.05, 0.3])) == [1, 1]
+
+
+def test_a_suite_can_be_pickled():
+    suite = Suite(cases=[{"expected": 30}], checks=["equals"])
+    assert run(pickle.loads(pickle.dumps(suite)), lambda case: 30).pass_rate.value == 1
