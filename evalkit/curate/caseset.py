@@ -191,7 +191,7 @@ def _signatures(bags: Sequence[frozenset[str]]) -> NDArray[np.uint32]:
     return np.array([signature.hashvalues for signature in hashes], dtype=np.uint32)
 
 # %% ../../nbs/api/curate/caseset.ipynb #8b21a148
-def _sharing(band: NDArray[np.uint32]) -> Iterator[tuple[NDArray[np.intp], NDArray[np.intp]]]:
+def _same_bucket(band: NDArray[np.uint32]) -> Iterator[tuple[NDArray[np.intp], NDArray[np.intp]]]:
     """Indexes of earlier and of later texts that have the same values in this band."""
     keys = np.ascontiguousarray(band).view(f"V{band.itemsize * band.shape[1]}").ravel()
     _, firsts, bucket, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
@@ -206,7 +206,7 @@ def _sharing(band: NDArray[np.uint32]) -> Iterator[tuple[NDArray[np.intp], NDArr
 
 def _candidates(bags: Sequence[frozenset[str]]) -> Iterator[tuple[int, int]]:
     bands = np.split(_signatures(bags), _BANDS, axis=1)
-    codes = np.unique(np.concatenate([a * len(bags) + b for band in bands for a, b in _sharing(band)]))
+    codes = np.unique(np.concatenate([a * len(bags) + b for band in bands for a, b in _same_bucket(band)]))
     return (divmod(int(code), len(bags)) for code in codes)
 
 # %% ../../nbs/api/curate/caseset.ipynb #32c0b63d

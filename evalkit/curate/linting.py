@@ -63,7 +63,7 @@ def _error(rule: str, involved: Sequence[Case], problem: str, fix: str) -> LintF
 
 # %% ../../nbs/api/curate/linting.ipynb #85ea5f03
 def _prompt(cases: CaseSet) -> str:
-    """What a model target is reported. For other targets, the watched files that have `prompt` in their path."""
+    """A model target's prompts and tools. For other targets, the watched files that have `prompt` in their path."""
     if model := as_model(target := cases.target()):
         return "\n".join([model.system or "", model.prompt or "", as_text(model.tools)])
     files = watched_files(target.folder, target.watched) if target else ()
@@ -141,10 +141,11 @@ def duplicates(cases: CaseSet) -> Iterator[LintFinding]:
             conflict = _conflict(cases, case, [group[0], *group[max(1, index - 20) : index]])
             other_side = sides.get("holdout" not in case.tags)
             sides.setdefault("holdout" in case.tags, case)
-            yield from filter(
-                None, [conflict, other_side and _holdout_duplicate(case, other_side, "has the same input as")]
-            )
-            if not conflict and not other_side and case.unit != group[0].unit:
+            if conflict:
+                yield conflict
+            if other_side:
+                yield _holdout_duplicate(case, other_side, "has the same input as")
+            elif not conflict and case.unit != group[0].unit:
                 yield _warning("near_duplicate", case, f"has the same input as `{group[0].id}`.", "Remove one.")
     yield from _near_duplicates(cases, [group[0] for group in groups.values()])
 
@@ -185,9 +186,8 @@ def changed_sources(cases: CaseSet) -> Iterator[LintFinding]:
         name = as_text(case.get(cases.source_column)).partition("#")[0]
         if as_text(case["source_hash"]) not in ((found := hashes(cases.document.folder / name)) or ()):
             problem = f"was drafted from {name}, which {'cannot be read' if found is None else 'has changed there'}."
-            yield _warning(
-                "source_changed", case, problem, "If it still holds, clear its `source_hash`. Else remove it."
-            )
+            fix = "If it still holds, clear its `source_hash`. Else remove it."
+            yield _warning("source_changed", case, problem, fix)
 
 # %% ../../nbs/api/curate/linting.ipynb #622fff61
 def _segment_sizes(suite: Suite, column: str) -> Counter[str]:
@@ -196,16 +196,15 @@ def _segment_sizes(suite: Suite, column: str) -> Counter[str]:
 
 
 def _fewest_that_block(tested: int) -> int:
+    """The smallest segment that can block, when the gate makes `tested` such tests."""
     return max(FEWEST, floor(NormalDist().inv_cdf(FALSE_ALARMS / max(tested, 1)) ** 2) + 1)
 
 
 def small_segments(suite: Suite) -> Iterator[LintFinding]:
     """Segments that could not block even if all of their cases broke."""
-    sizes = {
-        (column, value): size for column in suite.segments for value, size in _segment_sizes(suite, column).items()
-    }
+    sizes = {(column, value): n for column in suite.segments for value, n in _segment_sizes(suite, column).items()}
     checks = sum(check.gates and check.severity != "hard" for check in suite.standings.values())
-    checks = checks if checks > 1 else 0
+    checks = checks if checks > 1 else 0  # Several checks are each tested too, and share the false alarms.
     now, needed = (_fewest_that_block(checks + n) for n in (sum(s >= FEWEST for s in sizes.values()), len(sizes)))
     for (column, value), size in sizes.items():
         if size < now:
