@@ -19,7 +19,8 @@ from evalkit.data.cases import load_cases
 from evalkit.data.results import write_results
 from evalkit.judges.labels import LabelStore
 from evalkit.lab import Label, Modes, Review
-from evalkit.lab.modes import add_check, default_wording, remove_check
+from evalkit.lab.editing import add_check, remove_check
+from evalkit.lab.modes import default_wording
 from evalkit.lab.starter import write_starter
 
 POLITE = {"rubric": {"name": "polite", "question": "Is it polite?"}}

@@ -150,6 +150,10 @@ class Filters:
 class EntryCursor:
     """A `position` among the entries that are `shown`, which are those that fit the filter `where`."""
 
+    shown: list[Entry]
+    where: str
+    position: int
+
     def __init__(self, source: Source, notes: Notes, where: str = "") -> None:
         self.source, self.notes, self.filters = source, notes, Filters(source)
         self.on_filter(where)
@@ -197,8 +201,7 @@ class EntryCursor:
         self.position = max(self.position - 1, 0)
 
     def on_filter(self, where: str) -> None:
-        self.shown: list[Entry] = self.filters.apply(where, self.notes.annotations)
-        self.where, self.position = where.strip(), 0
+        self.shown, self.where, self.position = self.filters.apply(where, self.notes.annotations), where.strip(), 0
 
     def on_go(self, to: str) -> None:
         to = to.strip()

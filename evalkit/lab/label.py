@@ -27,8 +27,8 @@ from ..judges.base import Judge
 from ..judges.calibration import Calibration
 from ..judges.labelling import Labeller, PoolItem, Scored, draw_pool
 from ..judges.labels import Draw, Item, LabelValue, default_labeller
-from .cases import DraftReview
 from .content import DisplayOptions, compared_sections, conversation, safe_custom, sections
+from .editing import DraftReview
 from .entries import Entry, Source, open_source
 from .panel import UNDO, FormField, Key, Panel
 from ..targets.session import Session

@@ -16,8 +16,8 @@ from ..data.values import as_list, shorten
 from ..engine.suite import Suite
 from ..judges.labelling import SeenVerdicts
 from ..judges.labels import Item, default_labeller
-from .cases import CaseEditor, QuarantineEditor
 from .content import DisplayOptions, compared_sections, conversation, safe_custom, sections
+from .editing import CaseEditor, QuarantineEditor
 from .entries import Entry, open_source
 from .filters import EntryCursor, resume, terms
 from .notes import Note, Notes, notes_path
