@@ -403,6 +403,15 @@ def test_check_code_that_cannot_be_parsed_is_never_skipped(repo, rules, skips):
     assert bool(ask("skip_reason")) == skips
 
 
+def test_lazy_imports_are_followed_from_a_plugin_outside_the_suites_folder(repo):
+    files = {"lib/checks.py": LAZY_PLUGIN, "lib/rules.py": "from limits import OK", "lib/limits.py": "OK = False"}
+    repo.commit(suite(checks=["fine"], plugins="../lib/checks.py") | files)
+    repo.write({"README.md": "New."})
+    assert ask("skip_reason")
+    repo.write({"lib/limits.py": "OK = True"})
+    assert not ask("skip_reason")
+
+
 def test_a_prompt_named_by_its_absolute_path_is_refused(repo):
     repo.commit(suite(MODEL | {"system": {"file": str(repo.root / "prompt.md")}}))
     repo.write({"prompt.md": "Guess."})

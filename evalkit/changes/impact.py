@@ -193,12 +193,18 @@ class SuiteChange:
         if not self.can_skip:
             return None
         if not self.base.is_checked_out:
-            # A large repository is slow to check out. A file that is left out can only make the two sides differ.
-            likely = _likely_paths([self.suite.folder, self.candidate.folder], self.base.repository.root)
+            # A large repository is slow to check out. A file that is left out can only make the two sides differ,
+            # unless it is one that a check imports lazily, from a folder that is not there in full.
+            likely = tuple(_likely_paths([self.suite.folder, self.candidate.folder], self.base.repository.root))
             with suppress(InputError), self.base.partial(likely) as part:
-                if reason := SuiteChange(self.suite, self.candidate, part)._same_results():
+                reason = (change := SuiteChange(self.suite, self.candidate, part))._same_results()
+                if reason and (not part.changed or change._check_code_is_under(likely)):
                     return reason
         return self._same_results()
+
+    def _check_code_is_under(self, prefixes: tuple[str, ...]) -> bool:
+        folders = (file.parent.relative_to(self.base.tree.checkout) for file in self._check_code)
+        return all(folder.as_posix().startswith(prefixes) for folder in folders)
 
     def _same_results(self) -> str | None:
         if not self.target_unchanged:
