@@ -275,6 +275,5 @@ def test_the_summary_gives_its_warnings_before_its_tables():
     assert text.index("One segment looks worse.") < text.index("| Overall")
 
 
-def test_the_example_leaves_no_file_behind(monkeypatch, tmp_path):
-    monkeypatch.delenv("EVALKIT_HOME")
+def test_the_example_leaves_no_file_behind(tmp_path):
     assert example_decision.__wrapped__().verdict == "ROLLBACK" and not list(tmp_path.iterdir())
