@@ -186,9 +186,14 @@ class NearDuplicate(NamedTuple):
 def _signatures(bags: Sequence[frozenset[str]]) -> NDArray[np.uint32]:
     from datasketch import MinHash, sha1_hash32
 
-    encoded = ([word.encode() for word in bag] for bag in bags)
-    hashes = MinHash.generator(encoded, num_perm=_BANDS * _BAND_WIDTH, hashfunc=cache(sha1_hash32))
-    return np.array([signature.hashvalues for signature in hashes], dtype=np.uint32)
+    # One MinHash serves all texts, since copying it for each takes a third of the time.
+    minhash = MinHash(num_perm=_BANDS * _BAND_WIDTH, hashfunc=cache(sha1_hash32))
+    signatures = np.empty((len(bags), len(minhash)), dtype=np.uint32)
+    for row, bag in enumerate(bags):
+        minhash.clear()
+        minhash.update_batch([word.encode() for word in bag])
+        signatures[row] = minhash.hashvalues
+    return signatures
 
 # %% ../../nbs/api/curate/caseset.ipynb #8b21a148
 def _same_bucket(band: NDArray[np.uint32]) -> Iterator[tuple[NDArray[np.intp], NDArray[np.intp]]]:

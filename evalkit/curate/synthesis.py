@@ -246,13 +246,13 @@ def _read_space(space: Mapping[str, Any] | Path | str, taken: str) -> tuple[str,
         )
     return given.about, features
 
-# %% ../../nbs/api/curate/synthesis.ipynb #bea88e8e
+# %% ../../nbs/api/curate/synthesis.ipynb #2d2f36b4
 _FEATURES_TASK = (
     "You write test inputs for an AI system. Write one realistic message that a user might send in the situation under "
     "`about`, with every one of the `features`. Show the features, and do not name them."
 )
 
-
+# %% ../../nbs/api/curate/synthesis.ipynb #bea88e8e
 def draft_from_features(
     suite: SuiteLike, space: Mapping[str, Any] | Path | str, model: Any = None, scrub: bool = True, names: bool = False
 ) -> Drafts:
