@@ -14,8 +14,8 @@ from tempfile import TemporaryDirectory
 from threading import Lock
 from typing import Any, cast
 
-from ..checks.base import NoSuchField, Trial
-from ..checks.custom import FunctionCheck
+from ..checks.base import Check, NoSuchField, Trial
+from ..checks.registry import pack
 from ..data.errors import InputError, RunStopped
 from ..data.outputs import Output
 from ..data.results import Score
@@ -23,7 +23,7 @@ from ..data.secrets import keep_environment_secret, redact, without_secrets
 from ..targets.base import Request, Target
 from ..targets.faults import Crashed, Transient, exception_fault
 from ..targets.processes import Bundle, files_beside
-from ..targets.user_code import USER_MODULE, UserImports, load_function, wait_for
+from ..targets.user_code import UserImports, wait_for
 
 try:
     import distributed
@@ -59,10 +59,10 @@ class _Delivery(distributed.WorkerPlugin):
         self.cleanup.close()
 
 # %% ../../nbs/api/engine/cluster.ipynb #bfbf1f90
-async def _answer(thing: Target | FunctionCheck, given: Any, timeout: float) -> Output | Score:
-    if isinstance(thing, FunctionCheck):
-        return await thing.evaluate(given, timeout)
-    return await asyncio.wait_for(thing.call(given), timeout)
+async def _answer(thing: Target | Check, given: Any, timeout: float) -> Output | Score:
+    if isinstance(thing, Target):
+        return await asyncio.wait_for(thing.call(given), timeout)
+    return await thing.evaluate(given, timeout)
 
 
 def _work(name: str, given: Any) -> Any:
@@ -104,22 +104,10 @@ class Cluster:
                 raise InputError(f"a worker's environment gives {target.label} another address or other headers.")
         return id(target) in self._names
 
-    def deliver_check(self, check: FunctionCheck) -> None:
+    def deliver_check(self, check: Check) -> None:
         """Send a user's check to the workers. Raises `InputError`."""
-        keys = check.given()
-        if not check.function.__module__.startswith(USER_MODULE):
-            self._deliver(check, Bundle.of(lambda folder: FunctionCheck.model_validate(keys)))
-            return
-        source = Path(check.function.__code__.co_filename)
-        name = f"{source.name}:{keys.pop('function').__name__}"
-
-        def rebuild(folder: Path) -> FunctionCheck:
-            function = load_function(name, folder)
-            return FunctionCheck(
-                **keys, function=function.function if isinstance(function, FunctionCheck) else function
-            )
-
-        self._deliver(check, Bundle.of(rebuild, source.parent, files_beside(source)))
+        plugin, rebuild = pack(check)
+        self._deliver(check, Bundle.of(rebuild, plugin.parent, files_beside(plugin)) if plugin else Bundle.of(rebuild))
 
     def _deliver(self, thing: object, bundle: Bundle) -> list[Any]:
         """Have every worker open the bundle, and return the fingerprint that each finds."""
@@ -144,8 +132,8 @@ class Cluster:
         delivered = id(target) in self._names
         return cast(Output, await (self._call(target, request) if delivered else target.call(request)))
 
-    async def evaluate(self, check: FunctionCheck, trial: Trial) -> Score:
-        """Like `FunctionCheck.evaluate`, on a worker."""
+    async def evaluate(self, check: Check, trial: Trial) -> Score:
+        """Like `Check.evaluate`, on a worker."""
         return cast(Score, await self._call(check, trial))
 
     async def _call(self, thing: object, given: Any) -> Any:

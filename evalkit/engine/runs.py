@@ -146,7 +146,7 @@ class Run(Results):
     def corrected_rate(self, name: str) -> "CorrectedRate | None":
         """A calibrated judge's pass rate on a person's scale. None for any other check."""
         check = self.origin.checks[name]
-        if not check.confusion or check.kind == "pairwise":
+        if not check.confusion or check.paired:
             return None
         from evalkit.stats.agreement import correct
 

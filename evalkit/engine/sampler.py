@@ -14,8 +14,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..checks.base import Check, NoSuchField, PairCheck, Trial, failure_label
-from ..checks.custom import FunctionCheck
+from ..checks.base import Check, NoSuchField, PairCheck, Trial, label_failure
 from ..checks.safety import applicable
 from ..data.cases import Case
 from ..data.errors import RunStopped, Unmeasured
@@ -32,18 +31,18 @@ from ..targets.session import Session
 class Scorer:
     """Scores samples by a suite's checks. Those that need both arms take part only if the run is `paired`.
 
-    Set `evaluate` to run the user's own `functions` elsewhere.
+    Set `evaluate` to run the user's own checks elsewhere.
     """
 
     def __init__(self, suite: Suite, session: Session, paired: bool = False) -> None:
-        checks = [check for check in suite.checks if paired or not isinstance(check, PairCheck)]
+        checks = [check for check in suite.checks if paired or not check.paired]
         self.infos = {check.name: check.info() for check in checks}
         self.pair_checks = [check for check in checks if isinstance(check, PairCheck)]
         self.models = [model for check in checks for model in check.models()]
-        self.functions = [check for check in checks if isinstance(check, FunctionCheck)]
-        self.evaluate: Callable[[FunctionCheck, Trial], Awaitable[Score]] | None = None
+        self.by_name = {check.name: check for check in checks}
+        self.evaluate: Callable[[Check, Trial], Awaitable[Score]] | None = None
         self.reads_originals = any(check.reads_original for check in checks)
-        self._checks, self._session = [check for check in checks if not isinstance(check, PairCheck)], session
+        self._checks, self._session = [check for check in checks if not check.paired], session
 
     async def score(self, sample: Sample, trial: Trial, has_original: bool = False) -> Sample:
         """The sample with its scores and its outcome. Raises only `RunStopped`."""
@@ -73,7 +72,7 @@ class Scorer:
 
     async def _measure(self, check: Check, trial: Trial) -> Score:
         try:
-            if self.evaluate and isinstance(check, FunctionCheck):
+            if self.evaluate and check.travels:
                 return await self.evaluate(check, trial)
             return await check.measure(trial, self._session)
         except NoSuchField as error:
@@ -90,7 +89,7 @@ class Scorer:
 
     def _with_scores(self, sample: Sample, scores: Mapping[str, Score]) -> Sample:
         output, scores = without_secrets(sample.output), {name: without_secrets(s) for name, s in scores.items()}
-        (passed, error), label = outcome(scores, self.infos), failure_label(scores, self.infos)
+        (passed, error), label = outcome(scores, self.infos), label_failure(scores, self.infos, self.by_name)
         return replace(sample, output=output, scores=scores, passed=passed, error=error, label=label)
 
 # %% ../../nbs/api/engine/sampler.ipynb #b394bd43
@@ -159,8 +158,9 @@ class Sampler:
         for target in (*self.arms.values(), *self.scorer.models):
             if not cluster.deliver_target(target):
                 self.session.prepare(target)
-        for check in self.scorer.functions:
-            cluster.deliver_check(check)
+        for check in self.scorer.by_name.values():
+            if check.travels:
+                cluster.deliver_check(check)
         self.session.send, self.scorer.evaluate = cluster.send, cluster.evaluate
 
     def is_free(self, job: Job) -> bool:

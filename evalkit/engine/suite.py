@@ -14,13 +14,12 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, SkipValidation
 
-from ..checks.base import Check, CheckContext, Comparison
+from ..checks.base import Check, CheckContext
 from ..checks.registry import build_checks, load_plugins
-from ..data.cases import Case, load_cases, to_cases
+from ..data.cases import Case, load_cases, read_quarantine, to_cases
 from ..data.documents import Document, located, read_document
 from ..data.errors import InputError, Place, suggest
 from ..data.markup import counted, render
-from ..data.quarantine import read_quarantine
 from ..data.results import CheckInfo
 from ..data.tables import record_rows
 from ..data.values import fold, plain
@@ -142,16 +141,13 @@ def _require_coverage(every_case: Sequence[Case], checks: Sequence[tuple[Check, 
         fitting = [case.id for case in cases if _fits(check, case)]
         # A check may be there for drafts, or for the holdout.
         if not fitting and not any(_fits(check, case) for case in every_case):
-            column = check.source if isinstance(check, Comparison) else None
-            why = (
-                f" No case has a value under `{column}`. {suggest(column, _columns(cases) - {column})}"
-                if column
-                else ""
-            )
+            why = ""
+            if column := check.expected_column:
+                why = f" No case has a value under `{column}`. {suggest(column, _columns(cases) - {column})}"
             raise InputError(f"the check `{check.name}` fits no case.{why}", entry.place())
         covered.update(fitting)
     if case := next((case for case in cases if case.id not in covered), None):
-        columns = " or ".join(sorted({f"`{c.source}`" for c, _ in checks if isinstance(c, Comparison)}))
+        columns = " or ".join(sorted({f"`{c.expected_column}`" for c, _ in checks if c.expected_column}))
         fix = f"Fill in its {columns or 'expected values'}, or tag it `needs_review`."
         raise InputError(f"no check fits case `{case.id}`. {fix}", case.place)
 

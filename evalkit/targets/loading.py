@@ -18,7 +18,7 @@ from .base import Target
 from .function import FunctionTarget
 
 # %% ../../nbs/api/targets/loading.ipynb #c809f910
-def _descendants(kind: type) -> Iterator[type[Target]]:
+def _descendants(kind: type[Any]) -> Iterator[type[Target]]:
     for child in kind.__subclasses__():
         yield child
         yield from _descendants(child)
