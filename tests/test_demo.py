@@ -61,3 +61,8 @@ def test_importing_evalkit_and_asking_for_help_load_nothing_heavy():
     code = "import sys, evalkit.cli.main as cli; cli.commands(); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"numpy", "pandas", "pydantic", "openai", "scipy", "matplotlib", "papermill", "jinja2"} & set(loaded)
+
+
+def test_help_lists_the_commands_in_the_order_of_use(evalkit):
+    names = [line.split()[0] for line in evalkit("--help").stdout.partition("Commands:\n")[2].splitlines()]
+    assert names[:5] == ["demo", "init", "run", "score", "gate"] and names[-1] == "schema"

@@ -32,7 +32,6 @@ from evalkit.cli.main import (
 )
 from .notebook import KernelOptions, NotebookResult, run_notebook, write_result
 from ..data.errors import InputError, Place
-from ..report.folder import clear_folder
 
 if TYPE_CHECKING:
     from evalkit.changes.base import Base
@@ -124,6 +123,8 @@ def _crash_summary(suite: Path, error: Exception, out: Path) -> str:
 
 # %% ../../nbs/api/cli/gate.ipynb #f7df6a71
 def _gate_one(job: _GateJob, suite: Path, out: Path, deleted: bool) -> Exit:
+    from evalkit.report.folder import clear_folder
+
     try:
         if job.base:  # Otherwise the last results may be this gate's baseline.
             clear_folder(out)
@@ -148,6 +149,7 @@ def _gate_one(job: _GateJob, suite: Path, out: Path, deleted: bool) -> Exit:
 # %% ../../nbs/api/cli/gate.ipynb #e48c8922
 def _gate_all(job: _GateJob, top: Path, out: Path) -> Exit:
     from evalkit.changes.base import Base, deleted_suites, find_suites, short_name
+    from evalkit.report.folder import clear_folder
 
     suites = [top] if job.parameters["baseline"] or job.parameters["candidate"] else find_suites(top)
     deleted, statuses = [], []

@@ -26,8 +26,6 @@ from typing import TYPE_CHECKING, Any, Literal
 import evalkit
 from .main import hidden_modules, run_defaults, tune_garbage_collector
 from ..data.errors import InputError
-from ..data.files import read_text, write_atomic
-from ..report.folder import Blocked, clear_folder
 
 if TYPE_CHECKING:
     from jupyter_client.manager import AsyncKernelManager
@@ -55,6 +53,7 @@ class CellError:
     @classmethod
     def of(cls, error: BaseException) -> "CellError":
         from evalkit.data.secrets import redact
+        from evalkit.report.folder import Blocked
 
         name, message = type(error).__name__, redact(str(error))
         if isinstance(error, Blocked):
@@ -148,6 +147,8 @@ def _without_tag(notebook: Any, tag: str) -> list[Any]:
 
 def _read_notebook(path: Path) -> Any:
     import nbformat
+
+    from evalkit.data.files import read_text
 
     fix = "Start from the `gate.ipynb` that a gate leaves in its folder."
     text = read_text(path)
@@ -248,7 +249,7 @@ class NotebookResult:
 
     @classmethod
     def read(cls, out: Path, interrupted: bool = False) -> "NotebookResult":
-        return cls(json.loads(read_text(out / "decision.json")), out, interrupted)
+        return cls(json.loads((out / "decision.json").read_bytes()), out, interrupted)
 
     @property
     def status(self) -> int:
@@ -266,6 +267,8 @@ def _write_invalid(problem: str, suite: str, out: Path) -> None:
 
 
 def _save_notebook(notebook: Any, out: Path) -> None:
+    from evalkit.data.files import write_atomic
+
     notebook["cells"] = _without_tag(notebook, "papermill-error-cell-tag")
     for cell in notebook["cells"]:
         if "outputs" in cell:
@@ -274,6 +277,8 @@ def _save_notebook(notebook: Any, out: Path) -> None:
 
 # %% ../../nbs/api/cli/notebook.ipynb #a4188733
 def _clear_keeping_inputs(out: Path, parameters: Mapping[str, Any]) -> dict[str, Any]:
+    from evalkit.report.folder import clear_folder
+
     results, kept = out / "results.jsonl", {}
     for name in ("baseline", "candidate"):
         file, mark, arm = str(parameters.get(name) or "").partition("#")
@@ -303,9 +308,10 @@ def run_notebook(
         execution.interrupted = True
     if problem := _why_invalid(execution, out):
         _write_invalid(problem, Path(parameters.get("suite", "")).name, out)
-    _save_notebook(execution.notebook or json.loads(read_text(GATE_NOTEBOOK)), out)
+    _save_notebook(execution.notebook or json.loads(GATE_NOTEBOOK.read_bytes()), out)
     result = NotebookResult.read(out, execution.interrupted)
     if not problem:
+        from evalkit.data.files import write_atomic
         from evalkit.report.formats import notebook_blocks, page_html
 
         title = f"{result.decision['verdict']} {result.decision['suite']}"
@@ -315,6 +321,7 @@ def run_notebook(
 # %% ../../nbs/api/cli/notebook.ipynb #feab74b3
 def write_result(decision: "Decision", out: Path, strict: bool = False, keep: tuple[str, ...] = ()) -> NotebookResult:
     """Write every file for a decision, and an unexecuted notebook. `keep` is as for `clear_folder`."""
+    from evalkit.report.folder import clear_folder
     from evalkit.report.page import Report
 
     Report(decision, strict).save(clear_folder(out, keep))
