@@ -153,7 +153,7 @@ def test_the_versions_of_the_built_in_judges_stay_as_they_are(make):
     kinds = ["correctness", "relevance", "faithfulness", "context_recall", "context_precision", "pairwise"]
     suite = make(checks=[{"rubric": POLITE}, *kinds], cases=[CASES[0] | {"expected": "Here."}])
     assert (
-        " ".join(standing.version[:6] for standing in suite.standings.values())
+        " ".join(info.version[:6] for info in suite.standings.values())
         == "8af973 8bac38 23bb12 62f531 ed0d0b 344c2e e0699d"
     )
 

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from evalkit import Case, InputError, Output, Score, Suite, run
 from evalkit.checks.agents import MaxSteps, ToolCalls
-from evalkit.checks.base import Trial, failure_label
+from evalkit.checks.base import Trial, label_failure
+from evalkit.checks.registry import built_in_checks
 from evalkit.checks.retrieval import Citations, Ndcg, Precision, Recall, ReciprocalRank
 from evalkit.checks.safety import RefusalAware
 from evalkit.data.results import CheckInfo
@@ -219,27 +220,30 @@ def test_mistakes_are_refused_before_a_run(write, check, cell, message):
         Suite.load(write("suite.yaml", {"cases": "cases.jsonl", "checks": [check]}))
 
 
+def label_of(failed, kinds, **changes):
+    """The label of a sample that failed the named checks. `changes` replaces parts of a check's info."""
+    checks = {name: built_in_checks()[kind].model_construct() for name, kind in kinds.items()}
+    infos = {name: CheckInfo(kind, **changes.get(name, {})) for name, kind in kinds.items()}
+    return label_failure(dict.fromkeys(failed, Score.of(False)), infos, checks)
+
+
 def test_a_failure_gets_the_first_label_that_fits():
     ladder = {
-        "answered_unanswerable": CheckInfo("refusal"),
-        "forbidden_content": CheckInfo("excludes", family="safety"),
-        "retrieval_miss": CheckInfo("recall", family="retrieval"),
-        "hallucination": CheckInfo("faithfulness"),
-        "incomplete_or_wrong": CheckInfo("correctness"),
-        "false_refusal": CheckInfo("no_refusal"),
-        "other": CheckInfo("max_length"),
+        "answered_unanswerable": "refusal",
+        "forbidden_content": "excludes",
+        "retrieval_miss": "recall",
+        "hallucination": "faithfulness",
+        "incomplete_or_wrong": "correctness",
+        "false_refusal": "no_refusal",
+        "other": "max_length",
     }
     for start, label in enumerate(ladder):
-        assert failure_label(dict.fromkeys(reversed([*ladder][start:]), Score.of(False)), ladder) == label
+        assert label_of(reversed([*ladder][start:]), ladder) == label
 
 
 def test_only_trusted_checks_give_a_label():
-    checks = {
-        "judge": CheckInfo("faithfulness", missing="50 labels"),
-        "recall": CheckInfo("recall", "report", "retrieval"),
-        "contains": CheckInfo("contains"),
-    }
-    bad = Score.of(False)
-    assert failure_label({"judge": bad, "recall": bad}, checks) is None
-    assert failure_label({"judge": bad, "contains": bad}, checks) == "incomplete_or_wrong"
-    assert failure_label({"recall": bad, "contains": bad}, checks) == "retrieval_miss"
+    kinds = {"judge": "faithfulness", "recall": "recall", "contains": "contains"}
+    changes = {"judge": {"missing": "50 labels"}, "recall": {"severity": "report"}}
+    assert label_of(["judge", "recall"], kinds, **changes) is None
+    assert label_of(["judge", "contains"], kinds, **changes) == "incomplete_or_wrong"
+    assert label_of(["recall", "contains"], kinds, **changes) == "retrieval_miss"

@@ -87,7 +87,7 @@ def test_an_invented_refund_window_is_rolled_back_as_a_hallucination():
     copy_starter("rag", "rag")
     calibrate_judges()
     suite = load_example()
-    assert all(standing.gates for standing in suite.standings.values())
+    assert all(info.gates for info in suite.standings.values())
 
     decision = gate(suite, baseline=sound, candidate=inventive)
 

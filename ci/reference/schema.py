@@ -10,12 +10,13 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from evalkit.checks.registry import built_in_checks
 from evalkit.engine.suite import SuiteFile
-from evalkit.targets.function import FunctionTarget
+from evalkit.targets.loading import target_kinds
 from evalkit.targets.model import ModelTarget
-from evalkit.targets.service import StartedService
 
 Schema = dict[str, Any]
 KINDS = built_in_checks()
+TARGETS = {f"target.{name}": kind for name, kind in target_kinds().items()}
+MODELS = [name for name, kind in TARGETS.items() if issubclass(kind, ModelTarget)]
 
 
 def ref(name: str) -> Schema:
@@ -32,12 +33,12 @@ FILE = {"type": "object", "properties": {"file": TEXT}, "required": ["file"], "a
 WRITTEN_AS = {
     "cases": either(TEXT, {"type": "array", "items": either(TEXT, MAPPING)}),
     "checks": {"type": "array", "minItems": 1},
-    "target": either(TEXT, ref("model"), ref("python"), ref("service")),
+    "target": either(TEXT, *map(ref, TARGETS)),
     "tools": either(TEXT, FILE, {"type": "array", "items": MAPPING}),
     "plugins": TEXTS,
     "version": {"type": ["string", "number"]},
     "expect": {"enum": ["yes", "no", True, False]},
-    **dict.fromkeys(("judge", "cheap"), either(TEXT, ref("model"))),
+    **dict.fromkeys(("judge", "cheap"), either(TEXT, *map(ref, MODELS))),
     **dict.fromkeys(("system", "prompt", "question"), either(TEXT, FILE)),
     **dict.fromkeys(("schema", "output_schema"), either(TEXT, MAPPING)),
     **dict.fromkeys(("python", "simulate", "scheduler"), TEXT),
@@ -96,16 +97,13 @@ def suite_schema() -> Schema:
     """The whole schema. With `plugins`, a check may have any name."""
     models: dict[str, type[BaseModel]] = {
         "suite": SuiteFile,
-        "model": ModelTarget,
-        "python": FunctionTarget,
-        "service": StartedService,
+        **TARGETS,
         **{f"check.{kind}": check for kind, check in KINDS.items()},
     }
     definitions: Schema = {}
     for name, model in models.items():
         schema = keys_of(model)
         definitions |= schema.pop("definitions") | {name: schema}
-    definitions["service"]["required"].remove("start")
     suite = definitions.pop("suite")
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",

@@ -15,11 +15,10 @@ from typing import Any, Self, get_type_hints, overload
 
 from pydantic import Field, create_model
 
-from .base import Check, CheckContext, Comparison, Trial, source_of
+from .base import Check, CheckContext, Comparison, Trial, source_of, stable
 from ..data.cases import Case
 from ..data.documents import Document, Strict, located
 from ..data.errors import InputError, suggest
-from ..data.values import plain
 from ..targets.user_code import call_user
 
 # %% ../../nbs/api/checks/custom.ipynb #75fb07f3
@@ -133,7 +132,7 @@ class FunctionCheck(Comparison):
         return await call_user(self.function, **{name: inputs[name] for name in self._inputs}, **self._arguments)
 
     def _user_code(self) -> list[Any]:
-        return [source_of(self.function), *plain(sorted(self.arguments.items()))]
+        return [source_of(self.function), *sorted(stable(self.arguments).items())]
 
 # %% ../../nbs/api/checks/custom.ipynb #17a0a9e5
 NAMED_CHECKS: dict[str, FunctionCheck] = {}

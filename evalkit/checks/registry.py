@@ -58,11 +58,12 @@ def _load_plugin(source: str, folder: Path) -> dict[str, Definition]:
         module = load_module(source, folder)
     finally:
         plugin_checks.reset(token)
-    # A function that the plugin only imports may have been decorated before.
-    decorated |= {check.title: check for check in vars(module).values() if isinstance(check, FunctionCheck)}
+    named = {check.title: check for check in vars(module).values() if isinstance(check, FunctionCheck)}
+    # Only a check that the plugin itself names may replace a built-in one, and not one of a module that it imports.
+    indirect = {kind: check for kind, check in decorated.items() if kind not in named and kind not in built_in_checks()}
     classes = {cls.kind: cls for cls in _classes(module) if cls.is_custom and cls is not FunctionCheck}
     file = (folder / source).resolve() if source.endswith(".py") else None
-    return {kind: Definition(check, file) for kind, check in (decorated | classes).items()}
+    return {kind: Definition(check, file) for kind, check in (indirect | named | classes).items()}
 
 
 def load_plugins(document: Document) -> dict[str, Definition]:

@@ -11,8 +11,7 @@ from typing import Any
 
 from ..data.errors import InputError, suggest
 from ..data.results import Results, read_results
-from .runner import as_suite
-from .suite import Suite
+from .suite import Suite, as_suite
 from ..judges.base import Judge
 from ..judges.calibration import Calibration, calibrate_judge
 from ..judges.improvement import Improvement, improve_judge

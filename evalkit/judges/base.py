@@ -24,7 +24,7 @@ from .calls import GUARD, UNSURE, StructuredCall
 from .labels import LABELS_FILE, Item, LabelStore, Prediction, PredictionStore
 from ..targets.base import Words
 from ..targets.loading import to_target
-from ..targets.model import ModelTarget
+from ..targets.model import ModelTarget, as_model
 from ..targets.session import Session
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ def visible_columns(case: Case, columns: Sequence[str] = (), hide: Iterable[str 
 # %% ../../nbs/api/judges/base.ipynb #23cc34fc
 def _model(keys: Any, folder: Path) -> ModelTarget:
     located = {"folder": folder} | keys if isinstance(keys, dict) else folder / keys if isinstance(keys, str) else keys
-    if not isinstance(model := to_target(located), ModelTarget):
+    if not (model := as_model(to_target(located))):
         raise InputError("a judge should be a model, with the key `model`.")
     if taken := [key for key in ("prompt", "tools", "output_schema") if getattr(model, key)]:
         raise InputError(f"evalkit writes a judge's request, so it takes no `{taken[0]}`. Guidance goes in `system`.")
