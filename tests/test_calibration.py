@@ -71,7 +71,7 @@ def add(suite, tp=0, fn=0, fp=0, tn=0, word="", **keys):
         ((90, 0, 10, 0), "it has kappa 0.000 (needs 0.6)"),
     ],
 )
-def test_the_right_to_gate(make, counts, missing):
+def test_the_conditions_for_gating(make, counts, missing):
     add(suite := make(), *counts)
     assert calibrate(suite).missing == suite.standings["polite"].missing == missing
     assert suite.standings["polite"].confusion == (None if missing else Confusion(*counts))
@@ -139,7 +139,7 @@ def test_a_fresh_machine_knows_the_calibration_with_no_call_and_no_key(make, mon
         {"judge": {"system": "Be strict."}},
     ],
 )
-def test_a_changed_judge_is_void_until_it_has_ruled_on_the_kept_labels(make, change):
+def test_a_changed_judge_is_void_until_it_has_judged_the_kept_labels(make, change):
     add(suite := make(), tp=40, tn=10)
     calibrate(suite)
     changed = make(**change)

@@ -136,7 +136,7 @@ def test_a_version_is_the_same_in_every_process(load):
 def test_a_function_without_keys_of_its_own_keeps_the_version_that_stored_results_have(load):
     plugin = "from evalkit import check\n\n@check(threshold=0.9)\ndef overlap(text, expected, strict=True):\n"
     [made] = load("overlap: abc", plugin=plugin + "    return text == expected\n").checks
-    assert (made.value, made.version) == ("abc", "")
+    assert (made.value, made.version) == ("abc", "a6661b366e0c04035101f72c542ddf46")
 
 
 def test_a_check_that_a_plugin_imports_stays_in_its_suite(load, write):
