@@ -209,6 +209,3 @@ class Judge(Check):
         calibration = self.calibration()
         confusion = calibration.confusion if calibration.gates else None
         return replace(super().info(), missing=calibration.missing, confusion=confusion, notes=calibration.notes)
-
-    def asked(self, case: Case) -> dict[str, Any]:
-        return self.shown_input(case)

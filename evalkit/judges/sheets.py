@@ -23,16 +23,16 @@ from ..data.secrets import redact
 from ..data.tables import csv_line, read_table
 from ..data.values import as_list, as_number, as_text, as_truth, fold, is_blank, shorten
 from .base import Judge
-from .labels import Draw, HumanLabel, Item, PredictionStore, default_labeller, draw_evenly
+from .labelling import draw_by_verdict
+from .labels import Draw, HumanLabel, Item, PredictionStore, default_labeller
 
 # %% ../../nbs/api/judges/sheets.ipynb #ed453aad
 SHEET = "spreadsheet"
 
 
-def _strata(judge: Judge, arms: Sequence[Results]) -> dict[str, list[Item]]:
-    """The items of these results that the judge scored, by its verdict."""
+def _verdicts(judge: Judge, arms: Sequence[Results]) -> Iterator[tuple[Item, str | None]]:
+    """The items of these results that the judge scored, each with its verdict."""
     baseline = {(s.case_id, s.sample): s.output for arm in arms for s in arm.samples if s.arm == "baseline"}
-    strata: dict[str, list[Item]] = {}
     for case, sample in ((arm.cases[sample.case_id], sample) for arm in arms for sample in arm.samples):
         if not sample.output or judge.name not in sample.scores:
             continue
@@ -44,8 +44,7 @@ def _strata(judge: Judge, arms: Sequence[Results]) -> dict[str, list[Item]]:
             # Which version is A goes by the hash, so that the labeller cannot know.
             if int((item := Item(case, first, sample.output)).id, 16) % 2:
                 item = Item(case, sample.output, first)
-        strata.setdefault(judge.verdict(sample.scores[judge.name]) or "none", []).append(item)
-    return strata
+        yield item, judge.verdict(sample.scores[judge.name])
 
 
 def _row(item: Item) -> dict[str, Any]:
@@ -69,7 +68,7 @@ def write_sheet(judge: Judge, arms: Sequence[Results], path: Path, count: int) -
     if path.exists() or path.suffix.lower() != ".csv":
         raise InputError("name a `.csv` file that does not exist yet.", path)
     known = {example.item.id: bool(example.final or example.blind) for example in judge.calibration().examples}
-    order = draw_evenly(_strata(judge, arms))
+    order = draw_by_verdict(_verdicts(judge, arms))
     drawn = [(item, draw) for item, draw in order if not known.get(item.id)][:count]
     if not drawn:
         raise InputError(
