@@ -7,14 +7,16 @@ from pathlib import Path
 import pytest
 
 import evalkit.checks
-from evalkit import Check, InputError, Score, Suite, check, run
+from evalkit import InputError, Score, Suite, check, run
 from evalkit.changes.policy import Policy, policy_diff
+from evalkit.checks.base import Check
 from evalkit.checks.registry import built_in_checks
 
 PLUGIN = """from __future__ import annotations
 from typing import TYPE_CHECKING, Annotated, Literal
 from pydantic import BaseModel, Field
-from evalkit import Check, check
+from evalkit import check
+from evalkit.checks.base import Check
 
 if TYPE_CHECKING:
     from evalkit import Case
@@ -190,7 +192,9 @@ def test_own_keys_reach_dask_workers(load):
 
 
 def test_a_built_in_check_takes_one_file_and_loads_no_judge(write):
-    source = "from evalkit import Check, Score\nclass Upper(Check):\n    kind = 'upper'\n"
+    source = (
+        "from evalkit import Score\nfrom evalkit.checks.base import Check\nclass Upper(Check):\n    kind = 'upper'\n"
+    )
     write("more/upper.py", source + "    def score(self, trial): return Score.of(trial.output.text.isupper())")
     code = f"""import sys, evalkit.checks
 evalkit.checks.__path__ = [{evalkit.checks.__path__[0]!r}, "more"]

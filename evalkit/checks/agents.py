@@ -89,7 +89,7 @@ class ToolCalls(Comparison):
         return () if as_text(cell).strip().lower() == "none" else tuple(map(ExpectedCall.of, as_list(cell, split=True)))
 
     def fits(self, case: Case) -> bool:
-        return super().fits(case) and (self.value is not None or as_data(case[self.source]) != [])
+        return super().fits(case) and (not self.expected_column or as_data(case[self.expected_column]) != [])
 
     def matches(self, call: ToolCall, wanted: ExpectedCall) -> bool:
         """Whether the call is the one that was expected."""

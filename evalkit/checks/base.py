@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['FailureLabel', 'FAILURE_LABELS', 'Trial', 'CheckContext', 'to_score', 'NoSuchField', 'stable', 'source_of', 'Check',
-           'Comparison', 'quoted', 'PairCheck', 'label_failure', 'failure_label']
+           'Comparison', 'quoted', 'PairCheck', 'label_failure']
 
 # %% ../../nbs/api/checks/base.ipynb #6982f476
 import asyncio
@@ -277,20 +277,15 @@ class Comparison(Check):
         return self
 
     @property
-    def source(self) -> str:
-        """The column that it reads, unless it has a `value`."""
-        return self.column or self.default_column
-
-    @property
     def expected_column(self) -> str | None:
-        return self.source if self.value is None else None
+        return (self.column or self.default_column) if self.value is None else None
 
     def parse(self, cell: Any) -> Any:
         """The expected value that a cell stands for. Raises ValueError if there is none."""
         return cell
 
     def expected(self, case: Case) -> Any:
-        cell = case.get(self.source) if self.value is None else self.value
+        cell = case.get(self.column or self.default_column) if self.value is None else self.value
         return None if self.value is None and is_blank(cell) else self.parse(cell)
 
     def fits(self, case: Case) -> bool:
@@ -325,21 +320,3 @@ def label_failure(
         return None
     labels = (checks[name].label_of(scores[name]) for name in failed if not infos[name].missing)
     return min(labels, key=FAILURE_LABELS.index)
-
-# %% ../../nbs/api/checks/base.ipynb #52572551
-_BY_FAMILY = {"safety": "forbidden_content", "retrieval": "retrieval_miss"}
-_BY_KIND = {"refusal": "answered_unanswerable", "faithfulness": "hallucination", "no_refusal": "false_refusal"}
-_BY_KIND |= dict.fromkeys(("contains", "keywords", "equals", "number", "correctness"), "incomplete_or_wrong")
-
-
-def _label(check: CheckInfo, score: Score) -> str:
-    if check.kind == "citations" and score.details:
-        return "hallucination"
-    return _BY_KIND.get(check.kind) or _BY_FAMILY.get(check.family, "other")
-
-
-def failure_label(scores: Mapping[str, Score], checks: Mapping[str, CheckInfo]) -> str | None:
-    failed = [(checks[name], score) for name, score in scores.items() if score.passed is False]
-    if not any(check.gates for check, _ in failed):
-        return None
-    return min((_label(check, score) for check, score in failed if not check.missing), key=FAILURE_LABELS.index)
