@@ -41,8 +41,9 @@ class Runner:
         self, suite: Suite, arms: Mapping[str, Target], fresh: bool = False, stored: Iterable[Sample] = ()
     ) -> None:
         with ExitStack() as cleanup:
+            after_session = cleanup.enter_context(ExitStack())  # A cluster must outlast the calls in flight.
             self.suite, self.session = suite, cleanup.enter_context(Session(suite, fresh))
-            self._sampler = Sampler(suite, arms, self.session, cleanup, stored)
+            self._sampler = Sampler(suite, arms, self.session, after_session, stored)
             self._cleanup = cleanup.pop_all()
         self.standings = self._sampler.scorer.infos
         self._done: dict[_Key, Sample] = {}
