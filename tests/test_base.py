@@ -3,7 +3,6 @@
 import json
 import sys
 from contextlib import ExitStack
-from contextvars import copy_context
 from dataclasses import replace
 
 import pytest
@@ -11,7 +10,7 @@ import typer
 from repositories import Repo, doubles
 
 from evalkit import InputError, Suite, run
-from evalkit.changes.base import Base, deleted_suites, find_suites, shared_checkout
+from evalkit.changes.base import Base, deleted_suites, find_suites
 from evalkit.changes.ci import CI_FILES
 from evalkit.changes.git import Repository, base_commit, checked_out
 from evalkit.changes.history import read_records
@@ -419,15 +418,14 @@ def test_a_prompt_named_by_its_absolute_path_is_refused(repo):
         gated()
 
 
-def test_an_edited_notebook_is_named_in_the_process_that_runs_it(repo):
+def test_an_edited_notebook_is_named_in_the_process_that_runs_it(repo, monkeypatch):
     repo.commit(suite() | {"mine.ipynb": "{}"})
     repo.write({"mine.ipynb": "{ }"})
     assert ask("skip_reason")
     with ExitStack() as stack:
-        kernel = copy_context()
-        kernel.run(shared_checkout.set, Base(repo.root, "main", stack, repo.root / "mine.ipynb").share())
-        assert kernel.run(ask, "weakenings") == ["`mine.ipynb`, which runs the gate, was edited or moved."]
-        assert not kernel.run(ask, "skip_reason")
+        monkeypatch.setattr(Base, "shared", Base(repo.root, "main", stack, repo.root / "mine.ipynb").share())
+        assert ask("weakenings") == ["`mine.ipynb`, which runs the gate, was edited or moved."]
+        assert not ask("skip_reason")
 
 
 def test_a_new_file_cannot_hide_a_suite(repo):

@@ -86,13 +86,13 @@ def serve() -> None:
     folder = Path(sys.argv[2]).parent
     threading.Thread(target=_end_with_parent, args=(os.dup(0), folder), daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    from evalkit.changes.base import shared_checkout
+    from evalkit.changes.base import Base
     from evalkit.data.secrets import keep_environment_secret, redact
     from evalkit.targets.session import progress_style
 
     keep_environment_secret()
     options = KernelOptions(**pickle.loads((folder / _OPTIONS_FILE).read_bytes()))
-    shared_checkout.set(options.checkout)
+    Base.shared = options.checkout
     progress = progress_style()  # For the command's terminal, which is `stderr` until IPython starts.
     with hidden_modules("debugpy", "jedi"):
         from ipykernel.kernelapp import IPKernelApp
