@@ -37,7 +37,7 @@ def test_the_server_wants_its_token(server):
         direct.open(f"{server[0]}/api/contents")
 
 
-def test_a_judge_earns_its_gate_by_keyboard_across_a_restart(browser, server, root):
+def test_a_judge_is_calibrated_by_keyboard_across_a_restart(browser, server, root):
     folder = root / "shop"
     notebook = Notebook(browser, server, "shop/analysis.ipynb")
     sources, notes = notebook.sources, Notes(folder / "notes.jsonl", "script")

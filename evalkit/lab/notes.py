@@ -34,7 +34,7 @@ Event = dict[str, Any]
 
 @dataclass
 class Annotations:
-    """The state after replaying `events`, which leave out those that were undone. All keep their order of arrival.
+    """The state after replaying `events`, which are those not undone. Everything is in the order of the file.
 
     By entry key, `read` has the case id of each annotated entry, and `marks` each person's pass, fail or defer.
     `incomplete` says where the file has half-written lines.

@@ -1,4 +1,4 @@
-// The browser's half of a Panel. The kernel sends one `view`: escaped HTML, and the keys that work on it.
+// The browser's side of a Panel. The kernel sends one `view`: escaped HTML, and the keys that work on it.
 // This file shows it, turns keys and clicks into messages, and asks for text where an action needs some.
 
 const PATIENCE_MS = 1500;
@@ -20,7 +20,7 @@ function keyButton({ keys, hint, action }, everyKey) {
   return button;
 }
 
-// What was typed outlives the page until the kernel says that it is on disk. A browser may refuse the storage.
+// Typed text is kept in local storage until the kernel confirms that it is saved. A browser may refuse that.
 const drafts = {
   read(name) {
     try {
@@ -152,7 +152,7 @@ class Panel {
     return this.model.get("view");
   }
 
-  /** Show the kernel's view, and settle the message that it answers. */
+  /** Show the kernel's view, and stop waiting for the message that it answers. */
   update() {
     const { view } = this;
     const answered = this.unanswered.findIndex((message) => message.id === view.answers);
@@ -199,7 +199,7 @@ class Panel {
     this.hints.replaceChildren(...buttons, element("span", { className: "ek-wake" }, "Click here to use the keys"));
   }
 
-  /** A kernel that is busy or gone takes no more keys, so that nobody works on without being saved. */
+  /** A kernel that is busy or gone takes no more keys, so that no work goes unsaved. */
   watchKernel() {
     clearTimeout(this.timer);
     this.stalled = false;
@@ -297,7 +297,7 @@ class Panel {
     const binding = !movesOn && this.view.keys.find((binding) => binding.keys.includes(key));
     const scroll = { ArrowDown: 60, ArrowUp: -60, PageDown: 300, PageUp: -300, " ": 300 }[key];
     if (binding) {
-      // Holding a key down may move, but must not judge items that nobody has read.
+      // Holding a key down may move, but must not mark items that nobody has read.
       if (!event.repeat || binding.repeats) this.act(binding.action);
     } else if (scroll) this.body?.scrollBy(0, scroll);
     else if (movesOn) this.root.closest(".jp-Cell")?.nextElementSibling?.focus();
@@ -315,7 +315,7 @@ class Panel {
     this.act(action, Object.keys(values).length ? values : undefined);
   }
 
-  /** Take the keys if the user has just run this cell, and is not typing somewhere else. */
+  /** Take the keyboard focus if the user has just run this cell, and is not typing somewhere else. */
   claimFocus() {
     const cell = this.root.closest(".jp-Cell");
     const active = document.activeElement;
