@@ -17,11 +17,12 @@ from zlib import crc32
 
 from ..data.cases import Case
 from ..data.errors import InputError
+from ..data.files import Row
 from ..data.outputs import Output, Passage, ToolCall
 from ..data.personal import Scrubber
 from ..data.results import CheckInfo, Sample, by_case, read_results
 from ..data.secrets import redact
-from ..data.tables import Row, read_table
+from ..data.tables import read_table
 from ..data.values import as_list, as_text, as_truth, fold, is_blank
 from ..engine.runs import Run
 from ..engine.suite import Suite, as_suite
