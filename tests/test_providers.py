@@ -3,7 +3,9 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
+import jsonschema
 import pytest
 
 from evalkit import InputError
@@ -26,7 +28,9 @@ class AcmeTarget(ModelTarget):
 
     selected_by: ClassVar = {"model": ..., "provider": "acme"}
     default_url: ClassVar = "http://127.0.0.1/acme"
+    url_variable: ClassVar = "ACME_BASE_URL"
     provider: Literal["acme"]
+    api_key_env: str = "ACME_API_KEY"
 
     def connect(self, url, key, headers):
         return Client()
@@ -41,7 +45,7 @@ TARGET = 'model: adder\nprovider: acme\nprompt: "%s {{ a }} {{ b }}"\nprice: {in
 @pytest.fixture
 def with_provider(write, monkeypatch):
     """Run Python code in a process whose `evalkit.targets` has the provider's file too."""
-    monkeypatch.setenv("OPENAI_API_KEY", "simulated-key")
+    monkeypatch.setenv("ACME_API_KEY", "simulated-key")
     folder = write("more/acme.py", PROVIDER).parent
     start = f"import evalkit.targets; evalkit.targets.__path__.append({str(folder)!r})\n"
     return lambda code: subprocess.check_output([sys.executable, "-c", start + code], text=True).splitlines()
@@ -60,6 +64,20 @@ def test_a_new_provider_gates_from_yaml(write, with_provider):
         "print(result.pass_rate.value, result.ledger.cached.total() > 0, 'openai' in sys.modules)\n"
     )
     assert printed == ["closed", "closed", "ROLLBACK", "closed", "1.0 True False"]
+
+
+def test_the_schema_and_the_reference_know_a_new_provider(with_provider):
+    [printed] = with_provider(
+        f"import json, sys; sys.path.append({str(Path(__file__).parent.parent / 'ci')!r})\n"
+        "from reference.pages import pages\n"
+        "from reference.schema import suite_schema\n"
+        "print(json.dumps([suite_schema(), pages()['suite.md']]))\n"
+    )
+    schema, page = json.loads(printed)
+    model, fits = {"model": "adder", "provider": "acme"}, jsonschema.Draft7Validator(schema).is_valid
+    suite = {"cases": "cases.jsonl", "checks": ["equals"], "target": model, "judge": model}
+    assert fits(suite) and not fits(suite | {"target": model | {"provider": "other"}})
+    assert "### With `model` and `provider: acme`\n\nA simulated provider" in page
 
 
 def test_keys_that_select_two_kinds_or_none_are_refused():
