@@ -7,7 +7,7 @@ import pytest
 
 from evalkit.data.cases import Case
 from evalkit.data.errors import InputError
-from evalkit.data.journal import append_records, read_journal
+from evalkit.data.files import append_records, read_journal
 from evalkit.data.outputs import Output
 from evalkit.judges.labels import Draw, HumanLabel, Item, LabelStore, draw_evenly
 
@@ -46,7 +46,7 @@ def test_a_file_cut_at_any_byte_keeps_its_whole_lines_and_takes_more(tmp_path):
 
 def test_writers_at_once_lose_nothing(tmp_path):
     script = (
-        "import sys; from evalkit.data.journal import append_records\n"
+        "import sys; from evalkit.data.files import append_records\n"
         "for n in range(25): append_records('notes.jsonl', [{'who': sys.argv[1], 'text': 'x' * 100_000}])"
     )
     writers = [subprocess.Popen([sys.executable, "-c", script, who]) for who in "abc"]

@@ -107,6 +107,8 @@ def test_a_subclass_declares_what_it_is(load):
     )
     with pytest.raises(InputError, match=r"`maen` is not a valid `metric` for Bans. Did you mean `mean`"):
         load("bans: [two]", plugin=PLUGIN.replace('"mean"', '"maen"'))
+    with pytest.warns(UserWarning), pytest.raises(InputError, match="`kind` cannot be a key of Bans"):
+        load("bans: [two]", plugin=PLUGIN.replace("kind =", "kind: str ="))
 
 
 @pytest.mark.parametrize(
@@ -192,9 +194,7 @@ def test_own_keys_reach_dask_workers(load):
 
 
 def test_a_built_in_check_takes_one_file_and_loads_no_judge(write):
-    source = (
-        "from evalkit import Score\nfrom evalkit.checks.base import Check\nclass Upper(Check):\n    kind = 'upper'\n"
-    )
+    source = "from evalkit.checks.base import Check, Score\nclass Upper(Check):\n    kind = 'upper'\n"
     write("more/upper.py", source + "    def score(self, trial): return Score.of(trial.output.text.isupper())")
     code = f"""import sys, evalkit.checks
 evalkit.checks.__path__ = [{evalkit.checks.__path__[0]!r}, "more"]

@@ -162,6 +162,8 @@ class Check(Strict):
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
         cls.is_custom = cls.is_custom or not cls.__module__.startswith("evalkit.")
+        if taken := sorted(cls.model_fields.keys() & Check.__class_vars__):
+            raise InputError(f"`{taken[0]}` cannot be a key of {cls.__name__}. Remove its annotation, or rename it.")
         for key, valid in (("metric", ("pass_fail", "mean")), ("failure_label", FAILURE_LABELS)):
             if (word := getattr(cls, key)) not in valid:
                 raise InputError(f"`{word}` is not a valid `{key}` for {cls.__name__}. {suggest(word, valid)}")

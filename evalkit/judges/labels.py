@@ -20,10 +20,9 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from ..data.cases import Case
 from ..data.errors import InputError, Place
-from ..data.files import append_records, read_journal
+from ..data.files import Row, append_records, read_journal
 from ..data.outputs import Output
 from ..data.secrets import keep_environment_secret, redact
-from ..data.tables import Row
 from ..data.values import as_list, digest, plain
 
 # %% ../../nbs/api/judges/labels.ipynb #66093230
