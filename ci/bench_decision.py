@@ -27,7 +27,7 @@ from decision.worlds import (
     World,
     dropping,
     recorded_worlds,
-    relapsing,
+    regressing,
     rewritten,
     unchanged,
 )
@@ -36,7 +36,7 @@ from evalkit.data.cases import Case
 from evalkit.data.results import CheckInfo, Origin, Sample, Score
 from evalkit.engine.runs import Run
 from evalkit.engine.settings import Settings
-from evalkit.gating.conclusion import decide
+from evalkit.gating.compare import decide
 
 
 class Figure(NamedTuple):
@@ -120,8 +120,8 @@ def narrow_harm() -> Iterator[Cell]:
             row, setup = f"{world.name}, {count} at {rate:.0%}", Setup(must_pass=count, must_pass_rate=rate)
             for title, change, figure in [
                 ("Unchanged", unchanged, NO_FALSE_ALARM),
-                ("Always fails", relapsing(0), Figure("ROLLBACK", least=1)),
-                ("Fails half the time", relapsing(0.5), Figure("ROLLBACK", least=0.85)),
+                ("Always fails", regressing(0), Figure("ROLLBACK", least=1)),
+                ("Fails half the time", regressing(0.5), Figure("ROLLBACK", least=0.85)),
             ]:
                 yield Cell("must-pass", row, title, Scenario(world, change, setup), [figure])
     for world in (TYPICAL, NOISY):
@@ -179,9 +179,9 @@ def measure(cell: Cell, runs: int, rounds: int = 4) -> dict[str, dict[str, float
     rng, resampling = np.random.default_rng(seed).spawn(2)
     totals: dict[str, Counter[str]] = defaultdict(Counter)
     for done in range(1, runs * rounds + 1):
-        trial, samples = cell.scenario.run(rng)
-        used, wasted = trial.calls / samples.size, trial.wasted / samples.size
-        totals["evalkit"].update({trial.outcome.verdict: 1, "used": used, "saving": used + wasted})
+        gated, samples = cell.scenario.run(rng)
+        used, wasted = gated.calls / samples.size, gated.wasted / samples.size
+        totals["evalkit"].update({gated.verdict: 1, "used": used, "saving": used + wasted})
         for name, rival in RIVALS.items() if cell.rivals else ():
             verdict, share = rival(np.diff(samples.mean(axis=2), axis=0)[0], resampling)
             totals[name].update({verdict: 1, "saving": share})

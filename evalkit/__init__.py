@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from evalkit.changes.pipeline import gate_change as gate_change
+    from evalkit.checks.base import Check as Check
+    from evalkit.checks.base import Trial as Trial
     from evalkit.checks.custom import check as check
     from evalkit.data.cases import Case as Case
     from evalkit.data.errors import InputError as InputError
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Blame": "analysis.blame",
     "Case": "data.cases",
+    "Check": "checks.base",
     "Decision": "gating.decision",
     "History": "report.timeline",
     "InputError": "data.errors",
@@ -46,6 +49,7 @@ _HOMES = {
     "Run": "engine.runs",
     "Score": "data.results",
     "Suite": "engine.suite",
+    "Trial": "checks.base",
     "agreement": "stats.agreement",
     "blame": "analysis.blame",
     "calibrate": "engine.judging",

@@ -66,8 +66,10 @@ website:
           - reference/files.md
           - reference/environment.md
           - reference/limits.md
+          - reference/glossary.md
       - section: The project
         contents:
+          - guides/a_gate_from_inside.ipynb
           - api/index.md
           - CONTRIBUTING.md
           - CHANGELOG.md

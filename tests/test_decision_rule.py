@@ -13,11 +13,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evalkit.data.cases import Case
-from evalkit.data.results import CheckInfo, Origin, Sample, Score
+from evalkit.data.results import CheckInfo, Confusion, Origin, Sample, Score
 from evalkit.engine.runs import Run
 from evalkit.engine.settings import Settings
-from evalkit.gating.conclusion import decide
-from evalkit.gating.design import CheckDesign, Design
+from evalkit.gating.compare import decide
+from evalkit.gating.design import Design
+from evalkit.gating.rules.overall import Overall
 from evalkit.gating.simulation import draw, play
 from evalkit.stats.paired import score_z
 from evalkit.stats.rates import wilson
@@ -72,17 +73,18 @@ def test_losing_the_candidates_failures_never_earns_a_promote(arms, seed):
 
 
 @given(seeds, st.integers(1, 300), st.integers(1, 8), st.floats(0.8, 1), st.booleans())
-def test_the_interval_agrees_with_the_verdict_at_whichever_look_decided(seed, cases, samples, kept, judged):
+def test_the_interval_agrees_with_the_verdict_at_whichever_analysis_decided(seed, cases, samples, kept, judged):
     rng = np.random.default_rng(seed)
-    terms = Design(cases, samples, checks=[CheckDesign("a", confusion=(45, 5, 5, 45) if judged else None)])
+    design = Design(cases, samples, checks={"a": CheckInfo("a", confusion=Confusion(45, 5, 5, 45) if judged else None)})
     chances = rng.beta(0.4, 0.1, (cases, 1)) * np.array([1, kept])[:, None, None]
-    outcome = play(terms, draw(chances, samples, rng), chances, rng).outcome
-    overall, (lo, hi) = outcome.overall, outcome.overall.interval()
-    assert lo - 1e-9 <= overall.pairs.delta <= hi + 1e-9
-    assert (overall.verdict == "PROMOTE") == (lo > -terms.tolerance)
-    assert (overall.verdict == "ROLLBACK") == (hi < 0 and overall.pairs.delta < -overall.margin - 1e-9)
-    assert outcome.evidence.followed is None or outcome.evidence.followed.taken.max() <= samples
-    assert overall.verdict != "PROMOTE" or outcome.evidence.planned.taken.all()
+    evaluation = play(design, draw(chances, samples, rng), chances, rng).evaluation
+    test = evaluation[Overall].test
+    lo, hi = test.interval(design.tolerance)
+    assert lo - 1e-9 <= test.pairs.delta <= hi + 1e-9
+    assert (test.verdict == "PROMOTE") == (lo > -design.tolerance)
+    assert (test.verdict == "ROLLBACK") == (hi < 0 and test.pairs.delta < -test.margin - 1e-9)
+    assert evaluation.evidence.full.taken.max() <= samples
+    assert test.verdict != "PROMOTE" or evaluation.evidence.planned.taken.all()
 
 
 @given(st.floats(0, 1), st.floats(0, 1), st.integers(1, 3), st.integers(1, 3), st.integers(0, 3))
@@ -109,7 +111,7 @@ def test_the_score_statistic_on_rates_is_wilsons(cases, share):
 def test_a_fractional_score_counts_as_its_share():
     def scoring(value):
         samples = [Sample("x", str(n), 0, passed=True, scores={"score": Score(value, True)}) for n in range(40)]
-        return Run(samples, run_of([[]] * 40).cases, Origin(checks={"score": CheckInfo("share")}))
+        return Run(samples, run_of([[]] * 40).cases, Origin(checks={"score": CheckInfo("share", metric="share")}))
 
     decision = decide(scoring(0.9), scoring(0.6))
     assert decision.verdict == "ROLLBACK" and decision.delta == pytest.approx(-0.3)

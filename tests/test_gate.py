@@ -14,7 +14,7 @@ from evalkit.checks.base import Check, PairCheck
 from evalkit.data.errors import Unmeasured
 from evalkit.data.results import Confusion, write_results
 from evalkit.engine.runs import Run
-from evalkit.gating.conclusion import decide
+from evalkit.gating.compare import decide
 from evalkit.gating.gate import Interrupted, gate
 
 

@@ -8,8 +8,7 @@ import pytest
 from evalkit import Run, Suite
 from evalkit.changes.history import read_records
 from evalkit.changes.overrides import override_for
-from evalkit.judges.examples import PredictionStore
-from evalkit.judges.labels import LabelStore
+from evalkit.judges.labels import LabelStore, PredictionStore
 from evalkit.lab.notes import Notes
 
 
@@ -38,7 +37,7 @@ def test_labels_still_meet_their_judges_verdicts(suite):
 
 
 def test_notes_quarantine_overrides_and_history_open(suite):
-    assert [note.text for note in Notes("notes.jsonl", "anyone").found.notes.values()] == ["Always says 4"]
+    assert [note.text for note in Notes("notes.jsonl", "anyone").annotations.notes.values()] == ["Always says 4"]
     assert suite.quarantined == {suite.cases[1].id}
     assert override_for(suite, "0123456789ab").reason == "A test of the format"
     [record] = read_records(Path("history.jsonl"))

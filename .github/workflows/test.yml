@@ -20,6 +20,7 @@ jobs:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
+          fetch-depth: 0 # The tests run the released docs, which they read from the history.
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"

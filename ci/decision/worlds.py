@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from evalkit.gating.design import BASELINE, CANDIDATE, CheckDesign, Design
+from evalkit.data.results import CheckInfo, Confusion
+from evalkit.gating.design import BASELINE, CANDIDATE, Design
 from evalkit.gating.simulation import SimulatedGate, draw, play
 from evalkit.stats.repeats import Floats, Mask
 
@@ -63,12 +64,14 @@ class Setup:
     must_pass_rate: float | None = None  # by default, they are cases that pass at least 90% of the time
     critical: bool = False  # whether the first check is
 
-    def terms(self, world: World) -> Design:
+    def design(self, world: World) -> Design:
         number, stride, segments = np.arange(world.cases), 1, {}
         for column, values in enumerate(self.segments):
             segments |= {f"{column}={value}": number[number // stride % values == value] for value in range(values)}
             stride *= values
-        checks = [CheckDesign(str(n), "critical" if self.critical and not n else "normal") for n in range(self.checks)]
+        checks = {
+            str(n): CheckInfo("equals", "critical" if self.critical and not n else "normal") for n in range(self.checks)
+        }
         return Design(world.cases, world.samples, checks=checks, segments=segments, must_pass=range(self.must_pass))
 
 
@@ -127,7 +130,7 @@ def dropping(drop: float, breaks: bool, every: int = 1) -> Change:
     return change
 
 
-def relapsing(rate: float) -> Change:
+def regressing(rate: float) -> Change:
     """The first must-pass case now passes at `rate`."""
 
     def change(rates: Floats, ordinary: Mask, rng: Random) -> Effect:
@@ -141,12 +144,12 @@ def relapsing(rate: float) -> Change:
 JUDGE_RIGHT = 0.85  # the simulated judge's TPR and TNR
 
 
-def calibration(labels: int, rng: Random) -> tuple[float, float, float, float]:
+def calibration(labels: int, rng: Random) -> Confusion:
     """The judge's confusion counts on balanced labels, given that they let it gate: 80% agreement, so kappa 0.6."""
     while True:
         tp, tn = rng.binomial(labels // 2, JUDGE_RIGHT, 2)
         if tp + tn >= 0.8 * labels:
-            return tp, labels // 2 - tp, labels // 2 - tn, tn
+            return Confusion(tp, labels // 2 - tp, labels // 2 - tn, tn)
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,8 +163,8 @@ class Scenario:
     judge_labels: int = 0  # if set, the one check is a judge that was calibrated on this many labels
 
     @cached_property
-    def terms(self) -> Design:
-        return self.setup.terms(self.world)
+    def design(self) -> Design:
+        return self.setup.design(self.world)
 
     def _cases(self, rng: Random) -> tuple[Floats, Mask]:
         rates, samples = self.world.draw(rng)
@@ -175,19 +178,21 @@ class Scenario:
 
     def run(self, rng: Random) -> tuple[SimulatedGate, Mask]:
         """One gate, and all the samples that it could have taken, by arm, case and sample."""
-        terms, (rates, samples) = self.terms, self._cases(rng)
+        design, (rates, samples) = self.design, self._cases(rng)
         stored = None
         if self.drift is not None:
             stored, loss = samples[BASELINE].copy(), self.drift / rates.mean()
-            samples[BASELINE] = draw(rates[None, :, None], terms.samples, rng)[0, :, :, 0]
+            samples[BASELINE] = draw(rates[None, :, None], design.samples, rng)[0, :, :, 0]
             samples, rates = samples & (rng.random(samples.shape) >= loss), rates * (1 - loss)
-        effect = self.change(rates, ~terms.must_pass_deciding, rng)
+        effect = self.change(rates, ~design.must_pass_deciding, rng)
         samples, chances = effect.on_samples(samples, rng), effect.on_rates(rates)
         if self.judge_labels:
             samples ^= rng.random(samples.shape) >= JUDGE_RIGHT
             chances = chances * JUDGE_RIGHT + (1 - chances) * (1 - JUDGE_RIGHT)
-            terms = replace(terms, checks=[CheckDesign("judge", confusion=calibration(self.judge_labels, rng))])
-        others = rng.integers(self.setup.checks, size=terms.cases)[:, None] != np.arange(self.setup.checks)
+            design = replace(
+                design, checks={"judge": CheckInfo("rubric", confusion=calibration(self.judge_labels, rng))}
+            )
+        others = rng.integers(self.setup.checks, size=design.cases)[:, None] != np.arange(self.setup.checks)
         stored = None if stored is None else stored[..., None] | others[:, None]
         by_check = samples[..., None] | others[:, None], np.maximum(chances[..., None], others)
-        return play(terms, *by_check, rng, stored), samples
+        return play(design, *by_check, rng, stored), samples

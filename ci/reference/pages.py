@@ -10,6 +10,7 @@ from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from pkgutil import resolve_name
+from textwrap import dedent
 from typing import Any
 
 import jinja2
@@ -90,7 +91,9 @@ def summary(thing: Any) -> str:
 def attributes(cls: type) -> str:
     """A table of the fields, properties and methods that a class defines."""
     fields = [*getattr(cls, "__dataclass_fields__", ()), *getattr(cls, "model_fields", ())]
-    rows = [[f"`{name}`", about] for name, about in members(cls) if name in fields and about]
+    parts = [base for base in cls.__mro__ if base is cls or dataclasses.is_dataclass(base)]
+    comments = {name: about for part in parts for name, about in members(part)}
+    rows = [[f"`{name}`", about] for name, about in comments.items() if name in fields and about]
     for name, member in vars(cls).items():
         if name.startswith(("_", "model_")) or not member.__doc__:
             continue
@@ -98,9 +101,22 @@ def attributes(cls: type) -> str:
             rows.append([f"`{name}`", summary(member)])
         elif inspect.isfunction(member) or isinstance(member, classmethod):
             rows.append([f"`{name}{signature(getattr(cls, name))}`", summary(getattr(cls, name))])
-    plain = [name for name in fields if dataclasses.is_dataclass(cls) and not dict(members(cls)).get(name)]
+    plain = [name for name in fields if dataclasses.is_dataclass(cls) and not comments.get(name)]
     head = f"Fields: {', '.join(f'`{name}`' for name in plain)}.\n\n" if plain else ""
     return head + (table(["Member", "Meaning"], rows) if rows else "")
+
+
+def prose(thing: Any) -> str:
+    """A docstring as Markdown: its arguments and exceptions as tables, and its example as code."""
+    text, *sections = re.split(r"(?m)^(Args|Raises|Returns|Example):\n", inspect.getdoc(thing) or "")
+    parts = [text]
+    for title, body in zip(sections[::2], map(dedent, sections[1::2]), strict=True):
+        if title in ("Args", "Raises"):
+            rows = [[f"`{name}`", about] for name, about in re.findall(r"(?m)^(\S+): (.*(?:\n .*)*)", body)]
+            parts.append(table(["Argument", "Meaning"] if title == "Args" else ["Raises", "When"], rows))
+        else:
+            parts.append(f"```python\n{body.strip()}\n```" if title == "Example" else f"Returns: {body}")
+    return "\n\n".join(parts)
 
 
 def described(name: str, thing: Any) -> str:
@@ -109,7 +125,7 @@ def described(name: str, thing: Any) -> str:
     is_made = not is_class or ("__init__" in vars(thing) and not dataclasses.is_dataclass(thing))
     call = f"```python\n{name}{signature(thing.__init__ if is_class else thing)}\n```" if is_made else ""
     link = f"Source and examples: [{'.'.join(module)}](../api/{'/'.join(module)}.ipynb)."
-    return "\n\n".join([call, inspect.getdoc(thing) or "", attributes(thing) if is_class else "", link])
+    return "\n\n".join([call, prose(thing), attributes(thing) if is_class else "", link])
 
 
 def _shown(param: Any) -> str:

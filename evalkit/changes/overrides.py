@@ -4,36 +4,34 @@
 
 # %% auto #0
 __all__ = ['OVERRIDES', 'version_of', 'Override', 'add_override', 'read_overrides', 'logged_overrides', 'override_for',
-           'overridden']
+           'override_notices']
 
 # %% ../../nbs/api/changes/overrides.ipynb #7563218b
 import os
 import re
+import shlex
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from .base import Base, watched
+from .base import Base
+from .base import watched as watched_paths
 from .git import Repository
 from ..data.errors import InputError
-from ..data.journal import append_records, read_journal
+from ..data.files import append_records, read_journal
 from ..data.values import as_text, digest
 from ..engine.suite import Suite
-from ..targets.base import OpaqueTarget, Target, hash_files
-
-if TYPE_CHECKING:
-    from evalkit.gating.decision import Decision
+from ..gating.decision import Notice, Verdict
+from ..targets.base import Target, hash_files
 
 # %% ../../nbs/api/changes/overrides.ipynb #09c3d5b3
 OVERRIDES = "overrides.jsonl"
-_OF_OVERRIDING = (OVERRIDES, ".gitattributes")  # Writing an override must not change the version that it is for.
+_OVERRIDE_FILES = (OVERRIDES, ".gitattributes")  # Writing an override must not change the version that it is for.
 
 
-def _watched(target: OpaqueTarget) -> list[str]:
-    source = str(getattr(target, "python", "")).rpartition(":")[0]
-    paths = [path for path in (*watched(target), source) if (target.folder / path).is_file()]
-    return [hash_files(target.folder, [path for path in paths if not path.endswith(_OF_OVERRIDING)])]
+def _watched(target: Target) -> list[str]:
+    paths = [path for path in (*watched_paths(target), target.source_file) if (target.folder / path).is_file()]
+    return [hash_files(target.folder, [path for path in paths if not path.endswith(_OVERRIDE_FILES)])]
 
 
 def _whole_repository(folder: Path, base: Base | None) -> list[str]:
@@ -41,7 +39,7 @@ def _whole_repository(folder: Path, base: Base | None) -> list[str]:
         return []
     with suppress(InputError):  # as when git is not installed
         if contents := repository.contents(base.commit if base else None):
-            files = sorted(f"{path} {blob}" for path, blob in contents.items() if not path.endswith(_OF_OVERRIDING))
+            files = sorted(f"{path} {blob}" for path, blob in contents.items() if not path.endswith(_OVERRIDE_FILES))
             return [os.path.relpath(folder.resolve(), base.tree.checkout if base else repository.root), *files]
     return []
 
@@ -52,13 +50,13 @@ def version_of(target: Target, base: Base | None = None) -> str | None:
     None for code that is outside git and has no `watch` or `version`.
     """
     keys, files = {key: value for key, value in target.describe().items() if key != "name"}, []
-    if isinstance(target, OpaqueTarget):
-        files = _watched(target) if target.watch else _whole_repository(target.folder, base)
-        if not files and not target.version:
+    if target.is_opaque:
+        files = _watched(target) if target.watched else _whole_repository(target.folder, base)
+        if not files and not keys.get("version"):
             return None
     return digest([keys, files])[:12]
 
-# %% ../../nbs/api/changes/overrides.ipynb #67b2a993
+# %% ../../nbs/api/changes/overrides.ipynb #15dd1785
 @dataclass(frozen=True)
 class Override:
     """Who let which version of a suite's target through, why, and when."""
@@ -82,7 +80,7 @@ def add_override(suite: Suite, version: str, by: str, reason: str) -> Path:
     append_records(path := suite.folder / OVERRIDES, [{key: value for key, value in entry.items() if value}])
     return path
 
-
+# %% ../../nbs/api/changes/overrides.ipynb #051201c0
 def read_overrides(path: Path) -> list[Override]:
     """The overrides in a file, oldest first. A line that is not a whole override is an `InputError`."""
     if (journal := read_journal(path)).torn:
@@ -109,16 +107,21 @@ def override_for(suite: Suite, version: str | None) -> Override | None:
     every = reversed(read_overrides(suite.folder / OVERRIDES))
     return next((one for one in every if (one.suite, one.version) == (suite.name, version)), None)
 
-# %% ../../nbs/api/changes/overrides.ipynb #15dd1785
-def overridden(decision: "Decision", override: Override | None) -> "Decision":
-    """The decision with the override beside it. A ROLLBACK or a HOLD then exits with 0; nothing else changes."""
-    from evalkit.gating.decision import Notice, Verdict
+# %% ../../nbs/api/changes/overrides.ipynb #295aca4b
+def _command(suite: Path, version: str) -> str:
+    root = repository.root if (repository := Repository.around(suite)) else Path.cwd()
+    words = ["evalkit", "override", os.path.relpath(suite.resolve(), root), "--version", version]
+    return f'{shlex.join(words)} --by "YOUR NAME" --reason "WHY"'
 
-    if not override or decision.verdict in (Verdict.PROMOTE, Verdict.SKIP):
-        return decision
-    if decision.verdict == Verdict.INVALID:
-        notice = Notice("override", f"The override by {override.by} cannot pass an INVALID run")
-        return replace(decision, notices=(*decision.notices, notice))
-    scope = f"It holds for version {override.version} only. The verdict is still {decision.verdict}."
-    notice = Notice("override", f"Overridden by {override.by}", (override.reason, scope))
-    return replace(decision, notices=(*decision.notices, notice), overridden=True)
+
+def override_notices(suite: Suite, version: str | None, override: Override | None, verdict: Verdict) -> list[Notice]:
+    """What to tell the reviewer about overriding this verdict, if anything."""
+    if override and verdict == Verdict.INVALID:
+        return [Notice("override", f"The override by {override.by} cannot pass an INVALID run")]
+    if override and verdict in (Verdict.HOLD, Verdict.ROLLBACK):
+        scope = f"It holds for version {override.version} only. The verdict is still {verdict}."
+        return [Notice("override", f"Overridden by {override.by}", (override.reason, scope))]
+    if verdict == Verdict.ROLLBACK and version and (file := suite.document.path):
+        lines = ("Run this, and commit what it writes.",)
+        return [Notice("hint", "If this version must ship anyway", lines, _command(file, version))]
+    return []

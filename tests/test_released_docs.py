@@ -1,0 +1,44 @@
+"""The code in the released guides and tutorials, and a copy of the released gate notebook, run as they are."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+from repositories import Repo, doubles
+
+RELEASED = "c1c9ec4"
+ROOT = Path(__file__).parent.parent
+
+
+def git(*arguments):
+    return subprocess.run(["git", *arguments], cwd=ROOT, capture_output=True, encoding="utf-8").stdout
+
+
+PAGES = git("ls-tree", "-r", "--name-only", RELEASED, "nbs/index.ipynb", "nbs/guides", "nbs/tutorials").split()
+pytestmark = pytest.mark.skipif(not PAGES, reason="this clone lacks the released commit; fetch its history")
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_released_page_runs(page, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    notebook = nbformat.reads(git("show", f"{RELEASED}:{page}"), as_version=4)
+    if code := [cell for cell in notebook.cells if cell.cell_type == "code"]:
+        NotebookClient(notebook, kernel_name="python3", timeout=600).execute()
+    assert all(cell.execution_count for cell in code)
+
+
+@pytest.mark.parametrize(("answer", "verdict", "status"), [("n + n", "PROMOTE", 0), ("n * n", "ROLLBACK", 1)])
+def test_a_copy_of_the_released_gate_notebook_gates(answer, verdict, status, evalkit, write, tmp_path):
+    repo, app = Repo(tmp_path / "shop"), "def answer(case):\n    n = int(case['n'])\n    return {}\n"
+    suite = {"cases": "cases.csv", "checks": ["equals"], "target": {"python": "app.py:answer"}}
+    repo.commit({"suite.yaml": suite, "cases.csv": doubles(), "app.py": app.format("2 * n")})
+    repo.write({"app.py": app.format(answer)})
+    copy = write("mine.ipynb", git("show", f"{RELEASED}:evalkit/gate.ipynb"))
+    done = evalkit("gate", ".", "--base", "main", "--notebook", copy, cwd=repo.root)
+    assert done.returncode == status, done.stderr
+    assert json.loads((repo.root / "evalkit-out/decision.json").read_text())["verdict"] == verdict
