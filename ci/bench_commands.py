@@ -27,7 +27,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from simulated_runs import simulated_cases
 
 from evalkit import History, Report, Run, Suite, calibrate, compare, curate, import_labels, prove, score_outputs
-from evalkit.changes.history import Arm, Record, keep
+from evalkit.changes.history import Arm, Record, add_record
 from evalkit.data.cases import load_cases
 from evalkit.report import plots
 
@@ -65,7 +65,7 @@ def write_inputs(size):
         arm = Arm(
             label="v", version=f"v{n}", rate=0.9, cases={f"c{k}": float(random.random() < 0.9) for k in range(99)}
         )
-        keep(Record(suite=f"suite {n % 5}", team=f"team {n % 3}", verdict="PROMOTE", baseline=arm, candidate=arm))
+        add_record(Record(suite=f"suite {n % 5}", team=f"team {n % 3}", verdict="PROMOTE", baseline=arm, candidate=arm))
     return rows
 
 

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .base import Base
-from .base import watched as watched_paths
 from .git import Repository
+from .impact import watched_paths
 from ..data.errors import InputError
 from ..data.files import append_records, read_journal
 from ..data.values import as_text, digest
