@@ -7,16 +7,15 @@ from pathlib import Path
 import pytest
 
 import evalkit.checks
-from evalkit import InputError, Score, Suite, check, run
+from evalkit import Check, InputError, Score, Suite, check, run
 from evalkit.changes.policy import Policy, policy_diff
-from evalkit.checks.base import Check
 from evalkit.checks.registry import built_in_checks
 
 PLUGIN = """from __future__ import annotations
 from typing import TYPE_CHECKING, Annotated, Literal
 from pydantic import BaseModel, Field
 from evalkit import check
-from evalkit.checks.base import Check
+from evalkit import Check
 
 if TYPE_CHECKING:
     from evalkit import Case

@@ -29,7 +29,7 @@ from ..data.markup import counted, first_few, render
 from ..data.personal import Scrubber
 from ..data.values import as_text, fold, is_blank, overlap, shorten, tokenise, words
 from ..engine.suite import Suite, as_suite
-from ..gating.slices import FALSE_ALARMS, FEWEST
+from ..gating.rules.slices import FALSE_ALARMS, FEWEST
 from ..judges.base import is_pinned
 from ..targets.base import watched_files
 from ..targets.model import as_model
