@@ -69,7 +69,7 @@ def trial(suite: str, change: Change, seed: int) -> tuple[str, float, float]:
 
     chances = np.array([rates, rates_of(frozenset())])[:, :, None]
     gated = play(Design(cases, samples), draw(chances, samples, rng), chances, rng)
-    counts = gated.outcome.evidence.planned
+    counts = gated.evaluation.evidence.planned
     drops = np.subtract(*counts.rates[:, :, 0]) * counts.taken.all(axis=0)
     worse, calls = np.flatnonzero(drops > 0), 0
 

@@ -8,8 +8,8 @@ from evalkit.data.outputs import Output
 from evalkit.data.results import CheckInfo, Origin, Sample, Score, outcome
 from evalkit.engine.runs import Run
 from evalkit.engine.settings import Settings
-from evalkit.gating.conclusion import decide
-from evalkit.gating.decision import Decision
+from evalkit.gating.compare import decide
+from evalkit.gating.decision import Decision, Reason
 
 WORDS = np.array([a + b + c for a in "bdfgklmnprst" for b in ("an", "el", "or", "ui") for c in "dgkmnprstz"])
 ZIPF = (weights := 1 / np.arange(1, len(WORDS) + 1)) / weights.sum()
@@ -81,5 +81,7 @@ def discovery_rates(name, runs):
             rate and simulated_run(arm, cases, random.random((300, samples)) < np.array(rate)[inside, None])
             for arm, rate in zip(("baseline", "candidate"), rates, strict=True)
         )
-        found.append(find_slices(Decision("HOLD", (), baseline=baseline, candidate=candidate)))
+        found.append(
+            find_slices(Decision((Reason("overall", "run", "Simulated."),), baseline=baseline, candidate=candidate))
+        )
     return sum(map(bool, found)) / runs, sum("voucher" in slices[0].description for slices in found if slices) / runs

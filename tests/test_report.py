@@ -20,7 +20,7 @@ from evalkit import Case, InputError, Report, Suite, run
 from evalkit.data.results import CheckInfo, Confusion
 from evalkit.data.secrets import keep_secret
 from evalkit.engine.settings import Settings
-from evalkit.gating.conclusion import decide
+from evalkit.gating.compare import decide
 from evalkit.gating.decision import Decision, Notice
 from evalkit.gating.gate import gate
 from evalkit.report import page, plots

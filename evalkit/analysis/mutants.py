@@ -17,7 +17,7 @@ from ..data.outputs import Output
 from ..data.secrets import redact
 from ..engine.runner import score_arms
 from ..engine.runs import Run
-from ..gating.conclusion import decide
+from ..gating.compare import decide
 from ..gating.decision import Decision, Verdict
 from ..stats.repeats import fisher
 from ..targets.base import Target
