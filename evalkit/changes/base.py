@@ -144,13 +144,3 @@ def deleted_suites(top: Path, present: Sequence[Path], base: Base) -> list[Path]
     old_top = base.tree.checkout / top.resolve().relative_to(base.repository.root)
     kept = set(map(base.old_file, present))
     return [top / file.relative_to(old_top) for file in _suites_under(old_top) if file not in kept]
-
-# %% ../../nbs/api/changes/base.ipynb #c04cbd13
-def __getattr__(name: str) -> object:  # TEMP
-    if new := {"Proposal": "SuiteChange", "watched": "watched_paths", "arms": "arms", "base_target": "base_target"}.get(
-        name
-    ):
-        from evalkit.changes import impact
-
-        return getattr(impact, new)
-    raise AttributeError(name)

@@ -123,14 +123,6 @@ class SuiteChange:
         return self._old_policy_and_code[0]
 
     @property
-    def former_target(self) -> Target | None:  # TEMP
-        return self.old_target
-
-    @property
-    def former_policy(self) -> Policy | None:  # TEMP
-        return self.old_policy
-
-    @property
     def is_empty(self) -> bool:
         """Whether no file differs, and the candidate is the suite's own target."""
         return not self.base.changed and self.candidate is self.suite.target

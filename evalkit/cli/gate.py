@@ -75,13 +75,11 @@ class _GateJob:
     def decide(self, suite: Path, out: Path) -> NotebookResult:
         base = self.base() if self.base else None
         if base and not self.parameters["no_skip"]:
-            from evalkit.changes.pipeline import Proposal, keep, skipped
-            from evalkit.engine.suite import as_suite, target_of
+            from evalkit.changes.pipeline import skip_change
+            from evalkit.engine.suite import as_suite
 
-            candidate = target_of(loaded := as_suite(suite), self.parameters["candidate"])
-            if found := skipped(Proposal(loaded, candidate, base), self.parameters["tier"]):
-                skip = found[0]
-                keep(found[1], out)
+            skip = skip_change(as_suite(suite), self.parameters["candidate"], base, self.parameters["tier"], out)
+            if skip is not None:
                 return write_result(skip, out, keep=("record.jsonl",))
         options = KernelOptions(self.scheduler, checkout=base.share() if base else None)
         result = run_notebook(self.parameters | {"suite": suite}, out, self.notebook, options)
