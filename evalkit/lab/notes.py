@@ -108,8 +108,6 @@ class Notes:
             self._annotations, self._stamp = _replay(self.path), stamp
         return self._annotations
 
-    found = annotations
-
     def add(self, action: str, /, **parts: Any) -> None:
         """Record an action. It is on the disk when this returns."""
         append_records(self.path, [{"by": self.by, "action": action, **parts}], NOTES_FORMAT)
