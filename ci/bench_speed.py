@@ -170,7 +170,7 @@ def dask(bench: Bench) -> None:
     (folder / "app.yaml").write_text("python: app.py:answer")
 
     def wall(workers: str) -> float:
-        options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+        options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
         with LocalCluster(n_workers=int(workers[0]), **options) as cluster:
             scheduler = ("--scheduler", cluster.scheduler_address) if cluster.workers else ()
             return bench.time(folder, "evalkit", "run", ".", "--target", "app.yaml", *scheduler).wall

@@ -469,7 +469,7 @@ def test_each_arm_runs_its_own_code_on_a_dask_worker(repo, tmp_path):
     distributed = pytest.importorskip("distributed")
     repo.commit(suite({"python": "../app.py:answer"}) | {"app.py": LAZY_APP, "shop/maths.py": GOOD})
     repo.write({"shop/maths.py": BAD})
-    options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path / "dask"}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path / "dask"}
     with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster:
         decision = gate_change(Suite.load("evals", scheduler=cluster.scheduler_address), base="main")
         assert cluster.scheduler.n_tasks >= decision.calls > 0

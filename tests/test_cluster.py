@@ -18,7 +18,11 @@ CASES = [{"id": n, "q": f"question {n}", "expected": "4"} for n in range(40)]
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
-    options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path_factory.mktemp("dask")}
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "local_directory": tmp_path_factory.mktemp("dask"),
+    }
     with (
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, env={"OPENAI_API_KEY": KEY}, **options) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,

@@ -84,3 +84,9 @@ def test_keys_that_select_two_kinds_or_none_are_refused():
     for keys in ({"model": "m", "python": "app.py:answer"}, {"name": "nothing"}):
         with pytest.raises(InputError, match="exactly one of `model`, `python` and `url`"):
             to_target(keys)
+
+
+@pytest.mark.parametrize("line", ['api_key_env: str = "ACME_API_KEY"', 'url_variable: ClassVar = "ACME_BASE_URL"'])
+def test_a_provider_cannot_inherit_the_key_or_the_address_of_openai(line):
+    done = subprocess.run([sys.executable, "-c", PROVIDER.replace(line, "")], capture_output=True, text=True)
+    assert "AcmeTarget must set `api_key_env` and `url_variable`" in done.stderr

@@ -26,7 +26,7 @@ from ..data.errors import InputError, suggest
 from ..data.outputs import Output
 from ..data.results import CheckInfo, Score, Severity
 from ..data.values import as_text, digest, is_blank, lookup, plain, shorten
-from ..targets.base import Words
+from ..targets.base import StringList
 from ..targets.faults import Transient, exception_fault
 from ..targets.model import ModelTarget
 from ..targets.session import Session
@@ -155,7 +155,7 @@ class Check(Strict):
     """A path into a structured output, such as `reply` or `items.0.name`. By default the output's text."""
     severity: Severity = "normal"
     """`hard` blocks on one failure, `critical` on a confirmed regression of one case, and `report` never."""
-    tags: Words = Field(default_factory=list)
+    tags: StringList = Field(default_factory=list)
     """Words that tiers pick checks by."""
     _plugin: tuple[Path, str] | None = None  # the file that it was loaded from, and its name there
 

@@ -22,7 +22,7 @@ from ..data.errors import Unmeasured
 from ..data.outputs import Output
 from ..data.results import Score
 from ..data.values import as_text, as_truth, fold, words
-from ..targets.base import Words
+from ..targets.base import StringList
 from ..targets.model import text_or_file
 
 # %% ../../nbs/api/checks/safety.ipynb #b0927fcf
@@ -46,7 +46,7 @@ REFUSAL_PATTERNS = [rf"\A.{{0,120}}?\b({'|'.join(_OPENINGS)})\b"]
 class RefusalAware(Check):
     """A check that needs to know whether an output is a refusal."""
 
-    patterns: Words = Field(REFUSAL_PATTERNS, min_length=1, repr=False)
+    patterns: StringList = Field(REFUSAL_PATTERNS, min_length=1, repr=False)
     """Regular expressions that mark a refusal, in any letter case. They replace the built-in English ones."""
 
     @field_validator("patterns")

@@ -192,12 +192,12 @@ def _record_use(file: Path, origin: Origin, working: Rate, holdout: Rate) -> lis
 
 # %% ../../nbs/api/curate/holdout.ipynb #8740aeee
 def run_holdout(suite: Suite | Path | str, target: Any = None, *, fresh: bool = False) -> HoldoutResult:
-    """Run the working set and the holdout as one job, and record the use. No holdout case or output is shown.
+    """Run the working set and the holdout together, and record the use. No holdout case or output is shown.
 
     Args:
         suite: The suite's file or folder, or a `Suite` loaded from it.
         target: The version to run. By default the suite's.
-        fresh: Whether to call the target even where another job has cached its outputs.
+        fresh: Whether to call the target even where an earlier run has cached its outputs.
 
     Example:
         >>> from pathlib import Path

@@ -34,7 +34,7 @@ _PARTNER = {"baseline": "candidate", "candidate": "baseline"}
 class Runner:
     """Takes samples of a suite from the targets in `arms`. Use it in a `with` block; its methods block.
 
-    With `fresh`, other experiments' replies are not reused. Samples in `stored` are scored again in place of a call.
+    With `fresh`, other sessions' replies are not reused. Samples in `stored` are scored again in place of a call.
     """
 
     def __init__(
@@ -45,7 +45,7 @@ class Runner:
             self.suite, self.session = suite, cleanup.enter_context(Session(suite, fresh))
             self._sampler = Sampler(suite, arms, self.session, after_session, stored)
             self._cleanup = cleanup.pop_all()
-        self.standings = self._sampler.scorer.infos
+        self.check_infos = self._sampler.scorer.infos
         self._done: dict[_Key, Sample] = {}
         self._running: dict[_Key, asyncio.Task[None]] = {}
         self._slots = asyncio.Semaphore(suite.concurrency)
@@ -84,7 +84,7 @@ class Runner:
         origin = Origin(
             suite.name,
             *((target.label, target.fingerprint, target.describe()) if target else ("stored outputs", "", {})),
-            checks=self.standings,
+            checks=self.check_infos,
             segments=tuple(suite.segments),
             quarantined=tuple(sorted(suite.quarantined)),
             stopped=self.session.stopped,

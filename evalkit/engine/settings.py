@@ -15,7 +15,7 @@ from pydantic import Field, PositiveInt, field_validator
 from ..data.cases import Case
 from ..data.documents import Strict
 from ..data.values import digest
-from ..targets.base import Words
+from ..targets.base import StringList
 from ..targets.session import CallLimits, defaults
 
 # %% ../../nbs/api/engine/settings.ipynb #c95c9a92
@@ -25,11 +25,11 @@ Share = Annotated[float, Field(ge=0, le=1)]
 class Tier(Strict):
     """A part of a suite, for one stage of a change, such as a draft or a nightly run."""
 
-    tags: Words = Field(default_factory=list)
+    tags: StringList = Field(default_factory=list)
     """Take only the cases that have one of these tags."""
-    skip_tags: Words = Field(default_factory=list)
+    skip_tags: StringList = Field(default_factory=list)
     """Leave out the cases and the checks that have one of these tags."""
-    check_tags: Words = Field(default_factory=list)
+    check_tags: StringList = Field(default_factory=list)
     """Take only the checks that have one of these tags."""
     cases: PositiveInt | None = None
     """Take about this many cases, spread over the segments. Must-pass cases are always taken."""
@@ -66,7 +66,7 @@ class Settings(CallLimits):
     """What reports call the suite. By default the name of its folder."""
     team: str | None = None
     """Who owns it, for the history."""
-    segments: Words = Field(default_factory=list)
+    segments: StringList = Field(default_factory=list)
     """Columns, or `tags`, whose values are each tested for a drop of their own."""
     samples: int = Field(6, ge=1, le=1000)
     """The most samples per case and arm."""
@@ -78,7 +78,7 @@ class Settings(CallLimits):
     """The least mean score for a check by its name, for `pass_rate`, or for the `high_risk` cases."""
     limits: Limits = Limits()
     """How much slower or more expensive than the baseline the candidate may be."""
-    inputs: Words = Field(default_factory=list)
+    inputs: StringList = Field(default_factory=list)
     """The columns that the target reads, the main text first. By default lint and `evalkit cases` work them out."""
     aim: dict[str, dict[str, Share]] = Field(default_factory=dict)
     """The mix of cases that lint holds the suite to: a column, then a share for each of its values."""

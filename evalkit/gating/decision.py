@@ -183,7 +183,7 @@ class Spending:
     possible_calls: int = 0  # cases × samples × arms
     calls_saved: int = 0  # how many of those were not made
     cases_not_run: int = 0  # those that the run ended before
-    reused: int = 0  # baseline samples from an earlier job
+    reused: int = 0  # baseline samples from an earlier run
     reused_age: float | None = None  # of the oldest, in seconds
 
 # %% ../../nbs/api/gating/decision.ipynb #8a414252

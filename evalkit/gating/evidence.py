@@ -81,7 +81,7 @@ class Evidence:
     planned: Counts
     followed: Counts | None = None  # the planned samples together with the follow-ups
     confirming: Counts | None = None
-    reused: bool = False  # some samples come from an earlier job, so the provider may have drifted since
+    reused: bool = False  # some samples come from an earlier run, so the provider may have drifted since
 
     @property
     def full(self) -> Counts:

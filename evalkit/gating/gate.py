@@ -114,7 +114,7 @@ def _sampler(suite: Suite, arms: Arms, runner: Runner) -> SequentialSampler:
         suite,
         suite.quarantined,
         samples=suite.samples,
-        checks=runner.standings,
+        checks=runner.check_infos,
         fits={check.name: np.flatnonzero([check.fits(case) for case in cases]) for check in suite.checks},
         baseline=arms.baseline,
         one_sided=_one_sided(suite, arms),
@@ -264,7 +264,7 @@ def gate(
             arms is a deliberate A/A test.
         tier: The tier to run. By default `regression`.
         share: Take only this share of the tier's cases, spread over its segments.
-        fresh: Reuse no earlier job's samples.
+        fresh: Reuse no earlier run's samples.
         scheduler: A Dask client or address to take the samples on.
 
     Raises:

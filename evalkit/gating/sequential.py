@@ -33,7 +33,7 @@ class Allocation:
     followed: Ints  # the planned samples and the follow-ups together
     confirming: Ints
     ahead: Ints  # what `followed` will probably be next, for connections that would sit idle
-    reuse: bool  # whether samples from an earlier job will do
+    reuse: bool  # whether samples from an earlier run will do
 
     @property
     def size(self) -> int:
@@ -165,7 +165,7 @@ NEARLY_ALL = 0.95
 
 
 def _stored_depth(runner: Runner, cases: Sequence[Case]) -> Ints:
-    """For each case, how many baseline samples of earlier jobs the loop may count on from the start."""
+    """For each case, how many baseline samples of earlier runs the loop may count on from the start."""
     depth, known = np.zeros(len(cases), np.int64), list(cases)
     for number in range(runner.suite.samples):
         free = runner.free(Job("baseline", case, number) for case in known)

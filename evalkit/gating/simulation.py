@@ -62,7 +62,7 @@ def play(
 ) -> SimulatedGate:
     """Run the gate on `samples` from `draw`, or on recorded ones. Confirming samples are drawn from `chances`.
 
-    `stored` holds baseline samples from an earlier job, by case, sample and check. They cost no calls.
+    `stored` holds baseline samples from an earlier run, by case, sample and check. They cost no calls.
     """
     live, fresh, guarded = _running_totals(design, samples), None, design.guarded
     reused = live if stored is None else _running_totals(design, np.stack([stored, samples[CANDIDATE]]))

@@ -22,7 +22,7 @@ from ..data.results import CheckInfo, Score
 from ..data.values import as_data, digest, fold, is_blank, plain
 from .calls import GUARD, UNSURE, StructuredCall
 from .labels import LABELS_FILE, Item, LabelStore, Prediction, PredictionStore
-from ..targets.base import Words
+from ..targets.base import StringList
 from ..targets.loading import to_target
 from ..targets.model import ModelTarget, as_model
 from ..targets.session import Session
@@ -100,7 +100,7 @@ class Judge(Check):
     instructions: ClassVar[tuple[str, ...]] = ()
     human_question: ClassVar[str] = ""  # what a person who labels its items is asked
 
-    input: Words = Field(default_factory=list)
+    input: StringList = Field(default_factory=list)
     """The columns that the judge sees. By default all but those named like an answer, such as `expected`."""
     judge: Any = Field(None, exclude=True)
     """The model that judges, in place of the suite's `judge`."""

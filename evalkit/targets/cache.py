@@ -34,11 +34,11 @@ CREATE TABLE IF NOT EXISTS jobs_{CACHE_FORMAT} (key TEXT PRIMARY KEY, job TEXT, 
 
 
 class CachedOutput(NamedTuple):
-    """A cached output, with the Unix time and the experiment that made it."""
+    """A cached output, with the Unix time and the session that made it."""
 
     output: Output
     created: float
-    experiment: str
+    session: str
 
 # %% ../../nbs/api/targets/cache.ipynb #ed8a2ffa
 class Cache:
@@ -70,23 +70,23 @@ class Cache:
             return CachedOutput(Output.from_dict(json.loads(row[0])), row[2], row[3])
         return None
 
-    def put(self, key: str, output: Output, created: float, experiment: str) -> None:
+    def put(self, key: str, output: Output, created: float, session: str) -> None:
         """Store an output under `key`, in place of any other."""
         data = to_json(output, inf_nan_mode="null", fallback=plain)
-        row = key, data, zlib.crc32(data + key.encode()), created, experiment
+        row = key, data, zlib.crc32(data + key.encode()), created, session
         self._execute("REPLACE INTO replies_{} VALUES (?, ?, ?, ?, ?)", *row)
 
     def join(self, key: str, fresh: bool = False) -> str:
-        """The id of today's experiment for `key`, or of a new one. If `fresh`, only an unfinished fresh one will do."""
+        """The id of today's session for `key`, or of a new one. If `fresh`, only an unfinished fresh one will do."""
         row = self._execute("SELECT job, created, fresh AND NOT finished FROM jobs_{} WHERE key = ?", key)
         if row and time.time() - row[1] < DAY and (row[2] or not fresh):
             return str(row[0])
-        experiment = uuid.uuid4().hex
-        self._execute("REPLACE INTO jobs_{} VALUES (?, ?, ?, ?, 0)", key, experiment, time.time(), fresh)
-        return experiment
+        session = uuid.uuid4().hex
+        self._execute("REPLACE INTO jobs_{} VALUES (?, ?, ?, ?, 0)", key, session, time.time(), fresh)
+        return session
 
     def finish(self, key: str) -> None:
-        """Note that the experiment for `key` ran to its end."""
+        """Note that the session for `key` ran to its end."""
         self._execute("UPDATE jobs_{} SET finished = 1 WHERE key = ?", key)
 
     def close(self) -> None:

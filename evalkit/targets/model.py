@@ -108,6 +108,13 @@ class ModelTarget(Target):
     client: Any = Field(None, exclude=True, repr=False)
     """From Python: your own `openai` client, plain or async, such as Azure's."""
 
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        super().__pydantic_init_subclass__(**options)
+        inherited = cls.model_fields["api_key_env"].default, cls.url_variable
+        if cls.default_url != ModelTarget.default_url and {"OPENAI_API_KEY", "OPENAI_BASE_URL"} & {*inherited}:
+            raise TypeError(f"{cls.__name__} must set `api_key_env` and `url_variable`, or it would use OpenAI's.")
+
     @field_validator("system", "prompt", mode="before")
     @classmethod
     def _template(cls, value: Any, info: ValidationInfo) -> Any:

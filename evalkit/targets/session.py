@@ -136,7 +136,7 @@ Item = TypeVar("Item")
 
 
 class Reply(NamedTuple):
-    """An output and the Unix time when it was made. If it was `cached` by another experiment, it is `reused`."""
+    """An output and the Unix time when it was made. If it was `cached` by another session, it is `reused`."""
 
     output: Output
     created: float
@@ -152,7 +152,7 @@ class Session:
     """The owner of the clients, the cache and the budget for one piece of work. Use it in a `with` block.
 
     `wait` and `map` block, and first prepare the `models`. On an event loop, use `async with` and `call` or `ask`.
-    With `fresh`, other experiments' replies are not reused. Once `stopped` is set, every call raises `RunStopped`.
+    With `fresh`, other sessions' replies are not reused. Once `stopped` is set, every call raises `RunStopped`.
     `send` makes one try of one call, and can be replaced to make it elsewhere.
     """
 
@@ -165,7 +165,7 @@ class Session:
         self.stopped: str | None = None
         self.last_fault = ""
         self.send: Callable[[Target, Request], Awaitable[Output]] = Target.call
-        self._experiment_key, self._experiment = "", uuid.uuid4().hex
+        self._joined, self._id = "", uuid.uuid4().hex
         self._slots, self._stopping = RateLimiter(self.limits.concurrency), asyncio.Event()
         self._unprepared, self._targets = list(models), dict[int, Target]()
         self._breakers: dict[int, CircuitBreaker] = defaultdict(CircuitBreaker)
@@ -206,8 +206,8 @@ class Session:
             )
 
     def join(self, name: str) -> None:
-        """Continue today's experiment of this name, if there is one (see `Cache.join`)."""
-        self._experiment_key, self._experiment = name, self.cache.join(name, self.fresh)
+        """Continue today's session of this name, if there is one (see `Cache.join`)."""
+        self._joined, self._id = name, self.cache.join(name, self.fresh)
 
     async def call(
         self,
@@ -220,7 +220,7 @@ class Session:
     ) -> Reply:
         """The reply to `request`, from the cache if it has this `sample` of it from the last `max_age` seconds.
 
-        Raises `Unmeasured`, `Crashed` or `RunStopped`. With `fresh`, another experiment's reply will not do.
+        Raises `Unmeasured`, `Crashed` or `RunStopped`. With `fresh`, another session's reply will not do.
         """
         if reply := self.replay(target, request, sample, fresh, max_age):
             self.usage.cached[role] += 1
@@ -229,7 +229,7 @@ class Session:
         reply = Reply(await self._send(target, request, role), time.time())
         # An output that quotes a secret cannot be stored, and a hidden copy would be scored differently.
         if target.cacheable and not holds_secret(reply.output):
-            self.cache.put(_key(target, request, sample), reply.output, reply.created, self._experiment)
+            self.cache.put(_key(target, request, sample), reply.output, reply.created, self._id)
         return reply
 
     def replay(
@@ -238,7 +238,7 @@ class Session:
         """The reply that `call` would take from the cache, if there is one."""
         if not target.cacheable or not (stored := self.cache.get(_key(target, request, sample))):
             return None
-        reused = stored.experiment != self._experiment
+        reused = stored.session != self._id
         if reused and (fresh or self.fresh or time.time() - stored.created >= max_age):
             return None
         # A price is no part of the request, so it may have been given or changed since.
@@ -334,6 +334,6 @@ class Session:
             task.cancel()
         await asyncio.gather(*self._in_flight.values(), return_exceptions=True)
         await asyncio.gather(*(target.close() for target in self._targets.values()))
-        if self._experiment_key and not kind and not self.stopped:
-            self.cache.finish(self._experiment_key)
+        if self._joined and not kind and not self.stopped:
+            self.cache.finish(self._joined)
         self.cache.close()
