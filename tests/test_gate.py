@@ -398,3 +398,27 @@ def test_follow_ups_stay_out_of_a_later_comparison(tmp_path):
     write_results(tmp_path / "results.jsonl", decision.runs)
     old, new = (Run.load(tmp_path / "results.jsonl", arm) for arm in ("baseline", "candidate"))
     assert decide(old, new).delta == pytest.approx(new.pass_rate.value - old.pass_rate.value)
+
+
+def test_an_invalid_run_does_not_call_a_floor_in_doubt_missed():
+    flaky = raising(TimeoutError(), lambda n: n % 3 == 0)
+
+    async def candidate(case):
+        return "no" if case["n"] % 4 == 0 else await flaky(case)
+
+    decision = gate(suite_of(floors={"pass_rate": 0.7}, retries=0), failing(), candidate)
+    [floor] = decision.floors
+    assert decision.verdict == "INVALID" and floor.candidate < 0.7
+    assert not floor.blocks and "floor" not in {reason.rule for reason in decision.reasons}
+
+
+def test_an_invalid_run_is_not_put_down_to_the_drift_of_a_stored_baseline():
+    suite, flaky = suite_of(samples=1, retries=0), raising(TimeoutError(), lambda n: n % 3 == 0)
+
+    async def candidate(case):
+        await flaky(case)
+        return "no"
+
+    decision = gate(suite, run(suite, failing()), candidate)
+    assert [reason.verdict for reason in decision.reasons] == ["INVALID", "ROLLBACK"]
+    assert not any("drift" in note for note in decision.notes)

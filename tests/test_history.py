@@ -37,6 +37,7 @@ def test_an_override_holds_for_one_version_and_is_recorded(versions):
     history = History.load(team="shop")
     assert [row[3:5] for row in history.tables["Overrides"][1:]] == [["on-call", "The <b>drop</b> is meant."]]
     assert "<b>drop" not in history._repr_html_() and history.df.overridden_by.count() == 1
+    assert (history.df.baseline_rate[0], history.df.candidate_rate[0]) == (1, 0)
     assert "private question" not in Path(".evalkit/history.jsonl").read_text()
 
 

@@ -133,7 +133,7 @@ def _unpack(root: Path, commit: str, into: Path, only: tuple[str, ...] = ("",)) 
 def checked_out(repository: Repository, commit: str, only: tuple[str, ...] = ("",)) -> Iterator[Path]:
     """A folder with the commit's files and those of its submodules, until the block ends.
 
-    It has just the paths that start with one of `only`, if that is stdin.
+    It has just the paths that start with one of `only`, if that is given.
     """
     with tempfile.TemporaryDirectory(prefix="evalkit-base-", ignore_cleanup_errors=True) as scratch:
         _unpack(repository.root, commit, checkout := Path(scratch).resolve() / repository.root.name, only)

@@ -22,7 +22,7 @@ from ..data.values import digest
 from ..engine.runner import Runner
 from ..engine.runs import Run
 from ..engine.suite import Suite, as_suite, target_of
-from .decision import Decision, Estimates, Notice, Reason, Spending, Verdict
+from .decision import Decision, Estimates, Notice, Reason, Spending, Verdict, gravest
 from .design import ARMS, BASELINE, CANDIDATE, BaselineKind, design_of
 from .rules.base import Evaluation
 from .sequential import SequentialSampler
@@ -202,7 +202,7 @@ def _on_reuse(evaluation: Evaluation, spending: Spending) -> list[str]:
     if spending.reused:
         old = "" if spending.reused_age is None else f", the oldest from {_age(spending.reused_age)} ago"
         notes.append(f"{counted(spending.reused, 'baseline sample')} came from an earlier run{old}.")
-    if evaluation.design.baseline == "stored" and any(r.verdict == Verdict.ROLLBACK for r in evaluation.reasons):
+    if evaluation.design.baseline == "stored" and gravest(r.verdict for r in evaluation.reasons) == Verdict.ROLLBACK:
         notes.append("The stored baseline cannot be run again, so a drift of the provider since then is not ruled out.")
     return notes
 
@@ -230,11 +230,11 @@ def run_gate(suite: Suite, arms: Arms, fresh: bool = False) -> GateResult:
     try:
         with runner:
             evaluation = _evaluate(suite, arms, runner)
+        return _finished(arms, runner, evaluation)
     except RunStopped as stop:
         return _stopped(arms, runner, str(stop))
     except KeyboardInterrupt:
         return _stopped(arms, runner, "The run was interrupted.", interrupted=True)
-    return _finished(arms, runner, evaluation)
 
 
 class Interrupted(KeyboardInterrupt):

@@ -125,7 +125,7 @@ def _figure(records: Sequence[Record]) -> "Figure":
 def _df_row(record: Record) -> dict[str, Any]:
     row = record.model_dump(exclude={"baseline", "candidate", "override", "yardstick"})
     for name, arm in (("baseline", record.baseline), ("candidate", record.candidate)):
-        row |= {name: arm and arm.version, f"{name}_candidate_rate": arm and arm.rate}
+        row |= {name: arm and arm.version, f"{name}_rate": arm and arm.rate}
     checks = record.candidate.checks if record.candidate else {}
     row["overridden_by"] = record.override and record.override.by
     return row | {f"check.{name}": rate for name, rate in checks.items()}

@@ -20,6 +20,7 @@ from ..design import BASELINE, CANDIDATE, HIGH_RISK, OVERALL, PASS_RATE, Design,
 from ..evidence import Counts, Evidence
 from .base import Rule, Want
 from .must_pass import suspects_of
+from .validity import Validity
 from ...stats.paired import score_z, sign_flip
 from ...stats.repeats import Floats
 
@@ -101,7 +102,8 @@ class Floors(Rule):
         if design.baseline == "same":
             design, evidence = _as_own_baseline(design, evidence.planned)
         metrics = {PASS_RATE: design.whole} | {each.name: each for each in design.slices if each.kind == "check"}
-        results, ended = [], self.evaluation.samples is not None
+        is_over = self.evaluation.samples is not None and self.evaluation[Validity].verdict != Verdict.INVALID
+        results, ended = [], is_over or not design.can_sample
         for name, floor in design.floors.items():
             if name in metrics and metrics[name].size:
                 results.append(_metric_floor(design, evidence.planned, metrics[name], floor, ended))
