@@ -140,3 +140,43 @@ def test_runs_in_several_threads_leave_no_trace(write):
 def test_a_suite_can_be_pickled():
     suite = Suite(cases=[{"expected": 30}], checks=["equals"])
     assert run(pickle.loads(pickle.dumps(suite)), lambda case: 30).pass_rate.value == 1
+
+
+@pytest.mark.parametrize("start", ["from shop_lib import days", "import shop_lib\ndays = shop_lib.days"])
+@pytest.mark.parametrize("watch", ["shop_lib", "shop_lib/days.py"])
+def test_a_watched_module_is_not_taken_from_its_package(write, monkeypatch, tmp_path, watch, start):
+    write("shop_lib/days.py", "DAYS = 30")
+    write("src/app.py", f"{start}\ndef answer(case): return days.DAYS")
+    monkeypatch.syspath_prepend(tmp_path)
+    own = importlib.import_module("shop_lib.days")
+    write("shop_lib/days.py", "DAYS = 60")
+    suite = Suite(cases=[{"expected": 60}], checks=["equals"], samples=1)
+    try:
+        with unchanged_host():
+            assert run(suite, {"python": "src/app.py:answer", "watch": watch}).samples[0].output.text == "60"
+        assert sys.modules["shop_lib"].days is own
+    finally:
+        del sys.modules["shop_lib"], sys.modules["shop_lib.days"]
+
+
+def test_an_edit_to_a_module_that_a_plugin_shares_reaches_the_target(shop, write):
+    write("shop_state.py", "DAYS = 30")
+    write("src/app.py", "import shop_state\ndef answer(case): return shop_state.DAYS")
+    suite = Suite.load(shop, checks=["equals"])
+    assert run(suite).samples[0].output.text == "30"
+    write("shop_state.py", "DAYS = 365")
+    assert run(suite).samples[0].output.text == "365"
+
+
+def test_a_copied_suite_does_not_keep_the_modules_of_its_first_target(write):
+    for version, days in (("old", 30), ("new", 60)):
+        write(
+            f"{version}/app.py", "import sys\nsys.path.insert(0, __file__[:-6] + 'lib')\nfrom shop_days import answer"
+        )
+        write(f"{version}/lib/shop_days.py", f"def answer(case): return {days}")
+    write("bare/app.py", "from shop_days import answer")
+    suite = pickle.loads(pickle.dumps(Suite(cases=[{"expected": 30}], checks=["equals"], samples=1)))
+    assert run(suite, {"python": "old/app.py:answer"}).samples[0].output.text == "30"
+    with pytest.raises(InputError, match="cannot load"):
+        run(suite, {"python": "bare/app.py:answer"})
+    assert run(suite, {"python": "new/app.py:answer"}).samples[0].output.text == "60"

@@ -209,3 +209,40 @@ def test_no_two_built_in_checks_share_a_kind():
 
     kinds = built_in_checks()
     assert {cls for cls in family(Check) if vars(cls).get("kind") and not cls.is_custom} == {*kinds.values()}
+
+
+@pytest.mark.parametrize("threshold", [-3, 40])
+def test_a_bool_passes_or_fails_whatever_a_key_called_threshold_means(threshold):
+    class Warm(Check):
+        kind = "warm"
+        threshold: int
+
+        def score(self, trial):
+            return trial.output.text == "warm"
+
+    suite = Suite(cases=[{"id": "a"}], checks=[Warm(threshold=threshold)], samples=1)
+    assert [scores(suite, text)["warm"].passed for text in ("warm", "cold")] == [True, False]
+
+
+def test_a_check_in_a_targets_file_does_not_replace_one_from_a_notebook(write):
+    @check
+    def is_brief(text):
+        return False
+
+    write("app.py", "from evalkit import check\n@check\ndef is_brief(text): return True\ndef answer(case): return 'a'")
+    for _ in range(2):
+        suite = Suite(cases=[{"id": "a"}], checks=["is_brief"], samples=1)
+        assert run(suite, {"python": "app.py:answer"}).pass_rate.value == 0
+
+
+def test_the_code_of_a_users_judge_is_in_its_version(write):
+    def version(passed):
+        judge = "from evalkit.judges.base import Judge\nclass Own(Judge):\n    kind = 'own'\n"
+        write(f"{passed}.py", f"{judge}    async def assess(self, item, call): return {passed}")
+        return (
+            Suite(cases=[{"id": "a"}], checks=["own"], plugins=f"{passed}.py", judge={"model": "judge"})
+            .checks[0]
+            .version
+        )
+
+    assert version(True) == version(True) != version(False)

@@ -72,7 +72,7 @@ def to_score(result: Any, threshold: float) -> Score:
     value = value.item() if hasattr(value, "item") else value
     if not isinstance(value, Real) or not 0 <= float(value) <= 1:
         raise TypeError(f"it returned {shorten(repr(result))}, not a bool or a score from 0 to 1")
-    return Score(float(value), float(value) >= threshold, as_text(reason))
+    return Score(float(value), value if isinstance(value, bool) else float(value) >= threshold, as_text(reason))
 
 
 class NoSuchField(LookupError):

@@ -19,7 +19,7 @@ from .base import Check, CheckContext, Comparison, Trial, source_of, stable
 from ..data.cases import Case
 from ..data.documents import Document, Strict, located
 from ..data.errors import InputError, suggest
-from ..targets.user_code import call_user
+from ..targets.user_code import USER_MODULE, call_user
 
 # %% ../../nbs/api/checks/custom.ipynb #75fb07f3
 INPUTS = ("text", "output", "case", "expected")
@@ -170,7 +170,8 @@ def check(function: Callable[..., Any] | None = None, /, **keys: Any) -> Any:
     def make(function: Callable[..., Any]) -> FunctionCheck:
         with located(Document(keys)):
             made = FunctionCheck.of(function, keys)
-        plugin_checks.get(NAMED_CHECKS)[made.title] = made
+        is_in_suites_file = (getattr(function, "__module__", None) or "").startswith(USER_MODULE)
+        plugin_checks.get({} if is_in_suites_file else NAMED_CHECKS)[made.title] = made
         return made
 
     return make(function) if function else make

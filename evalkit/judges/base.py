@@ -26,6 +26,7 @@ from ..targets.base import StringList
 from ..targets.loading import to_target
 from ..targets.model import ModelTarget, as_model
 from ..targets.session import Session
+from ..targets.user_code import stamp
 
 if TYPE_CHECKING:
     from evalkit.judges.calibration import Calibration
@@ -87,10 +88,6 @@ def _model(keys: Any, folder: Path) -> ModelTarget:
         raise InputError(f"evalkit writes a judge's request, so it takes no `{taken[0]}`. Guidance goes in `system`.")
     return model
 
-
-def _stamp(path: Path) -> tuple[int, int] | None:
-    return ((status := path.stat()).st_mtime_ns, status.st_size) if path.exists() else None
-
 # %% ../../nbs/api/judges/base.ipynb #b5a811eb
 class Judge(Check):
     """A check that asks a model."""
@@ -126,11 +123,9 @@ class Judge(Check):
     def version(self) -> str:
         """Changes when the judge could give another verdict, which voids its calibration."""
         keys = plain(self.model_dump(exclude={"name", "severity", "tags"}, exclude_none=True))
-        models = [
-            [model.model, model.system, sorted(model.params.items()), model.simulate and model.url]
-            for model in self.models()
-        ]
-        return digest([self.kind, sorted(keys.items()), models, self.instructions, GUARD, self.cheap and UNSURE])[:16]
+        models = [[m.model, m.system, sorted(m.params.items()), m.simulate and m.url] for m in self.models()]
+        parts = [self.kind, sorted(keys.items()), models, self.instructions, GUARD, self.cheap and UNSURE]
+        return digest([*parts, *self._user_code()])[:16]
 
     def alone(self) -> Self:
         """The same judge without its cheap model."""
@@ -201,7 +196,7 @@ class Judge(Check):
         """How it agrees with its labels, from the files alone."""
         from evalkit.judges.calibration import read_calibration  # It loads numpy.
 
-        stamps = _stamp(self.labels_file), _stamp(PredictionStore.beside(self.labels_file).path)
+        stamps = stamp(self.labels_file), stamp(PredictionStore.beside(self.labels_file).path)
         about = self.name, " then ".join(model.label for model in self.models()), self.classes, self._warnings
         return read_calibration(*about, (self.version, self.alone().version), self.labels_file, stamps)
 

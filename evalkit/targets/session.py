@@ -165,7 +165,7 @@ class Session:
         self.stopped: str | None = None
         self.last_fault = ""
         self.send: Callable[[Target, Request], Awaitable[Output]] = Target.call
-        self._joined, self._id = "", uuid.uuid4().hex
+        self._joined, self._id, self._imports = "", uuid.uuid4().hex, UserImports()
         self._slots, self._stopping = RateLimiter(self.limits.concurrency), asyncio.Event()
         self._unprepared, self._targets = list(models), dict[int, Target]()
         self._breakers: dict[int, CircuitBreaker] = defaultdict(CircuitBreaker)
@@ -316,14 +316,15 @@ class Session:
         return notes
 
     def __enter__(self) -> Self:
-        self.limits._imports.__enter__()
+        self._imports.__enter__()
+        self.limits._imports.resume()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         try:
             wait_for(self.__aexit__(kind))
         finally:
-            self.limits._imports.__exit__()
+            self._imports.__exit__()
 
     async def __aenter__(self) -> Self:
         return self
