@@ -19,7 +19,7 @@ from typing import Any
 from evalkit import Case, Output, Run, Score
 from evalkit.data.files import append_records
 from evalkit.data.results import CheckInfo, Origin, Sample
-from evalkit.gating.decision import Decision, Verdict
+from evalkit.gating.decision import Decision, Reason
 from evalkit.lab import Label, Review
 from evalkit.lab.entries import run_entries
 
@@ -43,7 +43,9 @@ SOURCES: dict[str, Callable[[], Any]] = {
     "100,000 cases": lambda: made_up_run(SAMPLES, 1),
     "16,667 cases × 6": lambda: made_up_run(SAMPLES // 6 + 1, 6),
     "a decision, 2 × 50,000": lambda: Decision(
-        Verdict.HOLD, (), baseline=made_up_run(SAMPLES // 10, 5, "baseline"), candidate=made_up_run(SAMPLES // 10, 5)
+        (Reason("overall", "run", "Made up."),),
+        baseline=made_up_run(SAMPLES // 10, 5, "baseline"),
+        candidate=made_up_run(SAMPLES // 10, 5),
     ),
 }
 
