@@ -4,6 +4,7 @@ Only what an edit has outdated is made again. With --check, all is made in a cop
 """
 
 import ast
+import gc
 import json
 import re
 import shutil
@@ -125,8 +126,10 @@ def out_of_step() -> list[Path]:
 
 
 if __name__ == "__main__":
+    gc.disable()  # The run is short, and mostly imports.
     with chdir(ROOT):
         if "--check" not in sys.argv:
             generate()
         elif stale := out_of_step():
             sys.exit(f"Out of step with their sources: {', '.join(map(str, stale))}. Run `python ci/generate.py`.")
+    gc.freeze()

@@ -101,7 +101,7 @@ def attributes(cls: type) -> str:
             rows.append([f"`{name}`", summary(member)])
         elif inspect.isfunction(member) or isinstance(member, classmethod):
             rows.append([f"`{name}{signature(getattr(cls, name))}`", summary(getattr(cls, name))])
-    plain = [name for name in fields if dataclasses.is_dataclass(cls) and not comments.get(name)]
+    plain = [name for name, about in comments.items() if name in fields and dataclasses.is_dataclass(cls) and not about]
     head = f"Fields: {', '.join(f'`{name}`' for name in plain)}.\n\n" if plain else ""
     return head + (table(["Member", "Meaning"], rows) if rows else "")
 

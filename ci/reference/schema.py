@@ -3,6 +3,7 @@
 The models take some keys as `Any`, or convert them first. This says what a YAML file may hold there.
 """
 
+from functools import cache
 from typing import Any
 
 from pydantic import BaseModel
@@ -70,6 +71,7 @@ def _as_written(schema: Schema) -> Schema:
     return {word: part for word, part in schema.items() if word != "title"} | {"properties": keys}
 
 
+@cache
 def keys_of(model: type[BaseModel]) -> Schema:
     """The schema of one model. The models that it holds are under `definitions`."""
     schema = model.model_json_schema(ref_template="#/definitions/{model}", schema_generator=_Generator)
@@ -102,7 +104,7 @@ def suite_schema() -> Schema:
     }
     definitions: Schema = {}
     for name, model in models.items():
-        schema = keys_of(model)
+        schema = dict(keys_of(model))
         definitions |= schema.pop("definitions") | {name: schema}
     suite = definitions.pop("suite")
     return {
