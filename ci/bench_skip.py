@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 import nbformat
 
-from evalkit.changes.git import git
+from evalkit.changes.base import git
 
 BIN = Path(sys.executable).parent
 SUITE = """

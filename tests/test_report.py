@@ -28,8 +28,7 @@ from evalkit.report.cases import CasePairs, abridged, differences
 from evalkit.report.example import example_decision
 from evalkit.report.facts import row_groups
 from evalkit.report.formats import fenced, inline, notebook_blocks, page_html, table
-from evalkit.report.run import run_summary, run_text, write_run
-from evalkit.report.summary import decision_summary
+from evalkit.report.summary import decision_summary, run_summary, run_text, write_run
 
 matplotlib.use("agg")
 

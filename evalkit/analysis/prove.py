@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from .experiment import Experiment, Spend
-from evalkit.analysis.mutants import (
+from evalkit.analysis.experiment import (
     OUTPUT_MUTATIONS,
+    Experiment,
     Mutant,
     MutantResult,
+    Spend,
     try_mutant,
     try_output_mutants,
     without_paragraphs,

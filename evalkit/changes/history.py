@@ -21,8 +21,8 @@ from uuid import uuid4
 
 from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field
 
+from .base import Repository
 from .ci import run_url
-from .git import Repository
 from .overrides import Override, version_of
 from ..data.documents import Document, located
 from ..data.errors import InputError, Place

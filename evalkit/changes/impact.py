@@ -19,8 +19,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from .base import Base
-from .git import Repository
+from .base import Base, Repository
 from .policy import Policy, policy_diff, read_policy
 from ..data.documents import Document, located, read_document
 from ..data.errors import InputError

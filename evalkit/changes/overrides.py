@@ -14,8 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from .base import Base
-from .git import Repository
+from .base import Base, Repository
 from .impact import watched_paths
 from ..data.errors import InputError
 from ..data.files import append_records, read_journal

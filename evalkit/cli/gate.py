@@ -97,7 +97,7 @@ class _GateJob:
 
 # %% ../../nbs/api/cli/gate.ipynb #347e2a86
 def _path_in_repository(suite: Path) -> str:
-    from evalkit.changes.git import Repository
+    from evalkit.changes.base import Repository
 
     repository = Repository.around(suite)
     return suite.resolve().relative_to(repository.root).as_posix() if repository else suite.as_posix()

@@ -23,8 +23,7 @@ from . import facts
 from .cases import CasePairs, Spans, abridged, differences
 from .folder import Blocked, clear_folder
 from .formats import Block, page_html, printable
-from .run import SHOWN_CASES, rate_rows
-from .summary import decision_junit, decision_summary
+from .summary import SHOWN_CASES, decision_junit, decision_summary, rate_rows
 
 if TYPE_CHECKING:
     from evalkit.analysis.slices import DiscoveredSlice
