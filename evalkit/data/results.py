@@ -116,7 +116,7 @@ class Sample:
 
     With an `error` the sample is unmeasured and `passed` is None. `crashed` says that the error was an exception
     in the target's own code. `cached` means that it came from the cache, unpaid; `reused` that, besides, it was
-    made by another job, at the Unix time `created`. `messages` is what a model was sent after its system prompt,
+    made by an earlier run, at the Unix time `created`. `messages` is what a model was sent after its system prompt,
     and `label` names the kind of failure. An `extra` sample was taken because of how the case's earlier ones came
     out, so a plain mean must leave it out.
     """
