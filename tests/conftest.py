@@ -9,7 +9,7 @@ import pytest
 import yaml
 from hypothesis import settings
 
-from evalkit.targets.simulated import SimulatedServer
+from evalkit.targets.endpoints import SimulatedServer
 
 ROOT = Path(__file__).parent.parent
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)

@@ -14,9 +14,9 @@ from evalkit import Suite
 from evalkit.analysis.blame import blame
 from evalkit.analysis.parts import Difference
 from evalkit.gating.gate import gate
+from evalkit.targets.endpoints import RawReply
 from evalkit.targets.model import ModelTarget
 from evalkit.targets.prompts import joined, paragraphs
-from evalkit.targets.simulated import RawReply
 
 PIECES = ["Be kind.", "Be very kind.", "No emoji.", "```\na\n\nb\n```", "{% if x %}\ny\n\n{% endif %}", "1. a\n2. b"]
 prompts = st.lists(st.sampled_from(PIECES), min_size=2, max_size=6).map("\n\n".join)

@@ -16,7 +16,7 @@ from evalkit.curate.synthesis import pairwise
 from evalkit.data.results import write_results
 from evalkit.data.tables import read_table
 from evalkit.data.values import overlap, words
-from evalkit.targets.simulated import RawReply, completion
+from evalkit.targets.endpoints import RawReply, completion
 
 
 def cli(*arguments):

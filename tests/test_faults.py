@@ -16,7 +16,7 @@ import pandas as pd
 import pytest
 
 from evalkit import Suite, gate, run
-from evalkit.targets.simulated import RawReply
+from evalkit.targets.endpoints import RawReply
 
 HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\n"
 

@@ -8,8 +8,8 @@ from evalkit.checks.registry import built_in_checks
 from evalkit.engine.runner import Runner
 from evalkit.engine.sampler import Job
 from evalkit.judges.base import Judge
+from evalkit.targets.endpoints import RawReply, completion
 from evalkit.targets.loading import to_target
-from evalkit.targets.simulated import RawReply, completion
 
 CASE = {"id": "a", "question": "Can I return it?", "expected": "Within 30 days."}
 POLITE = {"rubric": "Is it polite?"}

@@ -11,7 +11,7 @@ from evalkit.analysis import prove as proving
 from evalkit.analysis.power import Plan, SuiteSize
 from evalkit.analysis.prove import prove
 from evalkit.data.errors import RunStopped
-from evalkit.targets.simulated import RawReply
+from evalkit.targets.endpoints import RawReply
 
 SYSTEM = "Know the many.\n\nKnow the few.\n\nNever say <script>document.title = 'ran'</script>."
 PRICE = {"input": 100, "output": 100}

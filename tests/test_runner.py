@@ -18,9 +18,9 @@ from evalkit import Suite, gate, run
 from evalkit.data.errors import InputError, RunStopped
 from evalkit.engine.runner import Runner
 from evalkit.engine.sampler import Job
+from evalkit.targets.endpoints import RawReply
 from evalkit.targets.loading import to_target
 from evalkit.targets.session import Session
-from evalkit.targets.simulated import RawReply
 from evalkit.targets.usage import Usage
 
 AT_ONCE = {"retry-after-ms": "1"}

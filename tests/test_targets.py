@@ -12,7 +12,7 @@ from openai.types.chat import ChatCompletion
 from pydantic import BaseModel
 
 from evalkit import InputError, Output, Run, Suite, run
-from evalkit.targets.simulated import RawReply, completion
+from evalkit.targets.endpoints import RawReply, completion
 
 KEY = "sk-test-0123456789abcdef"
 

@@ -101,16 +101,14 @@ class ToolCalls(Comparison):
         calls, expected = _calls(self, trial.output), self.expected(trial.case)
         fits = [[self.matches(call, wanted) for call in calls] for wanted in expected]
         pairs = (_in_order if self.ordered else _in_any_order)(fits)
-        for index, wanted in enumerate(expected):
-            if index not in pairs:
-                return Score.of(False, _why_missing(wanted, calls, any(fits[index]), expected))
+        if missing := [index for index in range(len(expected)) if index not in pairs]:
+            return Score.of(False, _why_missing(expected, missing[0], calls, any(fits[missing[0]])))
         extra = [call.name for index, call in enumerate(calls) if index not in pairs.values()]
         return Score.of(not extra or (self.extra_calls and bool(expected)), f"did not expect {quoted(extra)}")
 
 
-def _why_missing(
-    wanted: ExpectedCall, calls: list[ToolCall], was_made: bool, expected: tuple[ExpectedCall, ...]
-) -> str:
+def _why_missing(expected: tuple[ExpectedCall, ...], index: int, calls: list[ToolCall], was_made: bool) -> str:
+    wanted = expected[index]
     same_name, route = [call for call in calls if call.name == wanted.name], [call.name for call in calls]
     if same_name and not was_made:
         got = shorten(same_name[0].arguments, 200)

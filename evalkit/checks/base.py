@@ -107,10 +107,8 @@ def source_of(function: Callable[..., Any]) -> str:
 
 def _methods(cls: type) -> list[Callable[..., Any]]:
     """The functions that were written in the class's body, without those that pydantic adds."""
-    wrapped = (
-        m.fget if isinstance(m, property) else m.func if isinstance(m, cached_property) else m
-        for m in vars(cls).values()
-    )
+    members = (member.fget if isinstance(member, property) else member for member in vars(cls).values())
+    wrapped = (member.func if isinstance(member, cached_property) else member for member in members)
     functions = (inspect.unwrap(member) for member in wrapped if inspect.isroutine(member))
     return [function for function in functions if function.__module__ == cls.__module__]
 

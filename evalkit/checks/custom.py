@@ -44,9 +44,9 @@ def own_keys(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
 # %% ../../nbs/api/checks/custom.ipynb #758609bf
 def _annotation(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
     """One parameter's type. Those of the others may be imported only for a type checker."""
-    written = SimpleNamespace(
-        __annotations__={"key": Any if parameter.annotation is parameter.empty else parameter.annotation}
-    )
+    if parameter.annotation is parameter.empty:
+        return Any
+    written = SimpleNamespace(__annotations__={"key": parameter.annotation})
     try:
         return get_type_hints(written, getattr(inspect.unwrap(function), "__globals__", {}), include_extras=True)["key"]
     except NameError as error:
@@ -58,10 +58,9 @@ def validated(function: Callable[..., Any], given: Mapping[str, Any], complete: 
     fields: dict[str, Any] = dict.fromkeys(_SHARED_KEYS, (Any, None))  # An unknown key may be a misspelling of these.
     for name, parameter in own_keys(function).items():
         needed = name in given or (complete and parameter.default is parameter.empty)
+        annotation, default = (_annotation(function, parameter), ...) if needed else (Any, None)
         # Behind an alias, a key may have any name, also one that pydantic uses, such as `json`.
-        fields[f"key_{name}"] = (
-            (_annotation(function, parameter), Field(alias=name)) if needed else (Any, Field(None, alias=name))
-        )
+        fields[f"key_{name}"] = annotation, Field(default, alias=name)
     keys = create_model("Keys", __base__=Strict, **fields).model_validate(given)
     return {name: getattr(keys, f"key_{name}") for name in given}
 

@@ -33,9 +33,8 @@ def _classes(module: ModuleType) -> list[type[Check]]:
 
 @cache
 def _built_into(package: str) -> dict[str, type[Check]]:
-    modules = (
-        import_module(found.name) for found in pkgutil.iter_modules(import_module(package).__path__, f"{package}.")
-    )
+    found = pkgutil.iter_modules(import_module(package).__path__, f"{package}.")
+    modules = (import_module(module.name) for module in found)
     return {cls.kind: cls for module in modules for cls in _classes(module) if not cls.is_custom}
 
 
@@ -133,15 +132,11 @@ def _make(entry: Document, plugins: Mapping[str, Definition]) -> Check:
 def _names(checks: Sequence[Check]) -> list[str]:
     names = [check.title for check in checks]
     for keys in (["field"], ["column"], ["field", "column"]):
-        tried = [
-            "_".join(filter(None, [check.title, *(getattr(check, key, None) for key in keys if not check.name)]))
-            for check in checks
-        ]
-        clashes, still = Counter(names), Counter(tried)
-        unsolved = {name for name, new in zip(names, tried, strict=True) if still[new] > 1}
-        names = [
-            new if clashes[old] > 1 and old not in unsolved else old for old, new in zip(names, tried, strict=True)
-        ]
+        parts = ([check.title, *(getattr(check, key, None) for key in keys if not check.name)] for check in checks)
+        longer = ["_".join(filter(None, words)) for words in parts]
+        pairs, before, after = list(zip(names, longer, strict=True)), Counter(names), Counter(longer)
+        still_clash = {old for old, new in pairs if after[new] > 1}
+        names = [new if before[old] > 1 and old not in still_clash else old for old, new in pairs]
     return names
 
 

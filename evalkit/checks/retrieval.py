@@ -28,9 +28,8 @@ def relevant_grades(cell: Any) -> dict[str, float]:
         grades = {as_text(doc_id).strip(): float(as_number(grade)) for doc_id, grade in graded.items()}
         return {doc_id: grade for doc_id, grade in grades.items() if grade > 0}
     ids = as_list(cell, split=True)
-    if any(isinstance(item, dict | list) for item in ids) or (
-        isinstance(graded, str) and graded.strip()[:1] in ("[", "{")
-    ):
+    is_broken_json = isinstance(graded, str) and graded.strip()[:1] in ("[", "{")
+    if is_broken_json or any(isinstance(item, dict | list) for item in ids):
         raise ValueError('write the ids as `a, b`, as `["a", "b"]`, or with grades as `{"a": 2, "b": 1}`.')
     return {as_text(doc_id).strip(): 1.0 for doc_id in ids}
 

@@ -16,7 +16,7 @@ import regex
 from pydantic import Field, field_validator
 
 from .base import Check, CheckContext, Comparison, NoSuchField, Trial, quoted
-from .text import compile_pattern, finds, normal
+from .text import compile_pattern, finds, normal, one_line
 from ..data.cases import Case
 from ..data.errors import Unmeasured
 from ..data.outputs import Output
@@ -64,7 +64,7 @@ class RefusalAware(Check):
         """Whether it is a refusal. An output that has `refused: true` or `false` is taken at its word."""
         if isinstance(output.json, dict) and isinstance(flag := output.json.get("refused"), bool):
             return flag
-        text = " ".join(normal(self.text(output)).replace("’", "'").split())
+        text = one_line(self.text(output))
         return output.finish_reason == "content_filter" or any(finds(pattern, text) for pattern in self._compiled)
 
 # %% ../../nbs/api/checks/safety.ipynb #24c79509

@@ -28,9 +28,8 @@ from ..targets.user_code import UserImports, wait_for
 try:
     import distributed
 except ImportError:
-    raise InputError(
-        "a scheduler needs Dask. Install evalkit again from where you got it, with the extra `[dask]`."
-    ) from None
+    _FIX = "Install evalkit again from where you got it, with the extra `[dask]`."
+    raise InputError(f"a scheduler needs Dask. {_FIX}") from None
 
 # %% ../../nbs/api/engine/cluster.ipynb #1963b1aa
 class _Delivery(distributed.WorkerPlugin):

@@ -41,11 +41,8 @@ def judge_of(suite: Suite, name: str | None = None) -> Judge:
 def _arms(results: Any) -> list[Results]:
     if isinstance(results, str | Path):
         return list(read_results(results).values())
-    return (
-        [results]
-        if isinstance(results, Results)
-        else [arm for arm in (results.baseline, results.candidate) if arm is not None]
-    )
+    arms = [results] if isinstance(results, Results) else [results.baseline, results.candidate]
+    return [arm for arm in arms if arm is not None]
 
 
 def export_labels(

@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
-from types import TracebackType
 from typing import Any, Self
 
 from ..data.cases import RESERVED, Case
@@ -128,10 +127,8 @@ class Runner:
             if self._sampler.scorer.pair_checks and (_PARTNER.get(job.arm), *job.key[1:]) in self._done:
                 keys = [(arm, job.case.id, job.sample) for arm in ("baseline", "candidate")]
                 pair = [self._done[key] for key in keys]
-                pair = await self._sampler.scorer.score_pair(
-                    job.case, pair, [self._sampler.trial(s, job.case) for s in pair]
-                )
-                self._done.update(zip(keys, pair, strict=True))
+                trials = [self._sampler.trial(sample, job.case) for sample in pair]
+                self._done.update(zip(keys, await self._sampler.scorer.score_pair(job.case, pair, trials), strict=True))
         except RunStopped:
             pass
         except (Exception, asyncio.CancelledError) as error:
@@ -157,7 +154,7 @@ class Runner:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: object) -> None:
         async def cancel() -> None:
             for task in (tasks := list(self._running.values())):
                 task.cancel()
@@ -285,8 +282,7 @@ def score_outputs(suite: Suite | Path | str, outputs: Any = None, *, tier: str |
     if outputs is not None:
         return score_arms(suite, {"candidate": read_stored(outputs, scored=False)})[0]
     if all(case.get("output") is None for case in suite.cases):
-        raise InputError(
-            "the cases have no `output` column. Add one, or name a file of outputs.", suite.document.place()
-        )
+        fix = "Add one, or name a file of outputs."
+        raise InputError(f"the cases have no `output` column. {fix}", suite.document.place())
     own = read_stored([{"case_id": case.id, "output": case.get("output")} for case in suite.cases], scored=False)
     return score_arms(suite, {"candidate": replace(own, origin=replace(own.origin, label="stored outputs"))})[0]

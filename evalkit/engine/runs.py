@@ -200,13 +200,8 @@ def _row(sample: Sample, case: Case, checks: Iterable[str]) -> dict[str, Any]:
         "reasons": "; ".join(f"{name}: {score.reason}" for name, score in sample.failures.items()),
         "label": sample.label,
     }
-    call: dict[str, Any] = {
-        "latency": output.latency,
-        "cost": output.cost,
-        "cached": sample.cached,
-        "extra": sample.extra,
-    }
-    call |= {"input_tokens": tokens and tokens.input, "output_tokens": tokens and tokens.output}
+    call: dict[str, Any] = {"latency": output.latency, "cost": output.cost, "cached": sample.cached}
+    call |= {"extra": sample.extra, "input_tokens": tokens and tokens.input, "output_tokens": tokens and tokens.output}
     for name in checks:
         score = sample.scores.get(name)
         row[f"check.{name}" if name in row or name in call else name] = score and score.value

@@ -41,7 +41,6 @@ class Scorer:
         self.models = [model for check in checks for model in check.models()]
         self.by_name = {check.name: check for check in checks}
         self.evaluate: Callable[[Check, Trial], Awaitable[Score]] | None = None
-        self.reads_originals = any(check.reads_original for check in checks)
         self._checks, self._session = [check for check in checks if not check.paired], session
 
     async def score(self, sample: Sample, trial: Trial, has_original: bool = False) -> Sample:
@@ -147,7 +146,8 @@ class Sampler:
         self._requests = _requests(suite, self.arms)
         if not self._stored and all(target.cacheable for target in arms.values()):
             self.session.join(digest([[arm, target.fingerprint] for arm, target in self.arms.items()]))
-        varied = {case.unit for case in suite.cases if case.unit != case.id} if self.scorer.reads_originals else ()
+        reads_originals = any(check.reads_original for check in self.scorer.by_name.values())
+        varied = {case.unit for case in suite.cases if case.unit != case.id} if reads_originals else ()
         self._originals = {case.id: case for case in suite.cases if case.id in varied}
         self._shared: dict[tuple[Any, bool], asyncio.Task[Sample]] = {}
 

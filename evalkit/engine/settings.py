@@ -82,9 +82,7 @@ class Settings(CallLimits):
     """The columns that the target reads, the main text first. By default lint and `evalkit cases` work them out."""
     aim: dict[str, dict[str, Share]] = Field(default_factory=dict)
     """The mix of cases that lint holds the suite to: a column, then a share for each of its values."""
-    scheduler: Any = Field(
-        default_factory=lambda: defaults.scheduler or os.environ.get("EVALKIT_SCHEDULER"), exclude=True
-    )
+    scheduler: Any = Field(default_factory=lambda: defaults.scheduler or os.getenv("EVALKIT_SCHEDULER"), exclude=True)
     """The address of a Dask scheduler whose workers make the calls, or from Python a Dask client."""
     blame: bool = False
     """On a ROLLBACK, find the part of the change that did the harm, and name it in the summary."""

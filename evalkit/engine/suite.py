@@ -253,9 +253,8 @@ class Suite(Settings):
     def for_tier(self, name: str, share: float | None = None) -> "Suite":
         """The suite with only that tier's cases, checks and samples, or with a stratified `share` of its cases."""
         if name not in self.tiers:
-            raise InputError(
-                f"there is no tier called `{name}`. {suggest(name, self.tiers)}", self.document.place("tiers")
-            )
+            problem = f"there is no tier called `{name}`. {suggest(name, self.tiers)}"
+            raise InputError(problem, self.document.place("tiers"))
         if share is not None and not 0 < share <= 1:
             raise InputError("the share of cases should be above 0 and at most 1, such as 0.3.")
         tier = self.tiers[name]
@@ -273,9 +272,8 @@ class Suite(Settings):
         return self.model_copy(update=narrowed | {"tier_name": name})
 
     def __repr__(self) -> str:
-        return (
-            f"<Suite {self.name}: {counted(len(self.cases), 'case')}, checks {', '.join(c.name for c in self.checks)}>"
-        )
+        checks = ", ".join(check.name for check in self.checks)
+        return f"<Suite {self.name}: {counted(len(self.cases), 'case')}, checks {checks}>"
 
     __str__ = __repr__
 

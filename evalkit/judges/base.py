@@ -32,14 +32,8 @@ if TYPE_CHECKING:
     from evalkit.judges.calibration import Calibration
 
 # %% ../../nbs/api/judges/base.ipynb #a4e5865f
-_ALIASES = {
-    "o": "gpt",
-    "chatgpt": "gpt",
-    "gemma": "gemini",
-    "mixtral": "mistral",
-    "codestral": "mistral",
-    "qwq": "qwen",
-}
+_OTHER_NAMES = {"gpt": ("o", "chatgpt"), "gemini": ("gemma",), "mistral": ("mixtral", "codestral"), "qwen": ("qwq",)}
+_ALIASES = {alias: family for family, aliases in _OTHER_NAMES.items() for alias in aliases}
 _FAMILIES = ("gpt", "claude", "gemini", "llama", "mistral", "qwen", "deepseek")
 
 
@@ -74,15 +68,15 @@ def visible_columns(case: Case, columns: Sequence[str] = (), hide: Iterable[str 
     hidden = {*_PROVENANCE, *(fold(column) for column in hide if column)}
     if "source_hash" in case or "source_output" in case:  # Otherwise `source` may be the text to translate or sum up.
         hidden.update(fold(name) for name in case if fold(name).split("_")[0] == "source")
-    own = [
-        name for name in sorted(case.content) if fold(name) not in hidden and fold(name).split("_")[0] not in _ANSWERS
-    ]
+    hidden.update(fold(name) for name in case if fold(name).split("_")[0] in _ANSWERS)
+    own = [name for name in sorted(case.content) if fold(name) not in hidden]
     return {name: as_data(case.get(name)) for name in columns or own if not is_blank(case.get(name))}
 
 # %% ../../nbs/api/judges/base.ipynb #23cc34fc
 def _model(keys: Any, folder: Path) -> ModelTarget:
-    located = {"folder": folder} | keys if isinstance(keys, dict) else folder / keys if isinstance(keys, str) else keys
-    if not (model := as_model(to_target(located))):
+    if isinstance(keys, dict | str):  # Its paths, or the path of its file, start from the suite's folder.
+        keys = {"folder": folder} | keys if isinstance(keys, dict) else folder / keys
+    if not (model := as_model(to_target(keys))):
         raise InputError("a judge should be a model, with the key `model`.")
     if taken := [key for key in ("prompt", "tools", "output_schema") if getattr(model, key)]:
         raise InputError(f"evalkit writes a judge's request, so it takes no `{taken[0]}`. Guidance goes in `system`.")
@@ -170,6 +164,10 @@ class Judge(Check):
             part = structure(part) or part
         return {"reply": part, "tool_calls": plain(output.tool_calls)} if output.tool_calls and not self.field else part
 
+    def material(self, item: Item) -> dict[str, Any]:
+        """All that the judge is shown of an item with one output."""
+        return {"input": self.shown_input(item.case), "output": self.shown_output(item.output)}
+
     def verdict(self, score: Score) -> Any:
         """The label that a score of this check amounts to, or None if it is unmeasured."""
         return None if score.passed is None else "pass" if score.passed else "fail"
@@ -179,24 +177,27 @@ class Judge(Check):
         """The store that holds its labels."""
         return LabelStore(self.labels_file)
 
+    @property
+    def prediction_store(self) -> PredictionStore:
+        """The store that holds the predictions of all its versions."""
+        return PredictionStore.beside(self.labels_file)
+
     def predictions(self) -> dict[str, Prediction]:
         """The stored predictions of this version, by the id of their item."""
-        return PredictionStore.beside(self.labels_file).read(self.name).get(self.version, {})
+        return self.prediction_store.read(self.name).get(self.version, {})
 
     def remember(self, scored: Iterable[tuple[Item, Score]]) -> None:
         """Store this version's scores of labelled items as predictions, unless they are stored already."""
-        known, version = self.predictions(), self.version
-        made = {
-            i.id: Prediction(self.name, version, i.id, self.verdict(s), s.reason, s.details or {}) for i, s in scored
-        }
+        known, about = self.predictions(), (self.name, self.version)
+        made = {item.id: Prediction(*about, item.id, self.verdict(s), s.reason, s.details or {}) for item, s in scored}
         new = (one for key, one in made.items() if key not in known or one.adds_to(known[key]))
-        PredictionStore.beside(self.labels_file).add(new)
+        self.prediction_store.add(new)
 
     def calibration(self) -> "Calibration":
         """How it agrees with its labels, from the files alone."""
         from evalkit.judges.calibration import read_calibration  # It loads numpy.
 
-        stamps = stamp(self.labels_file), stamp(PredictionStore.beside(self.labels_file).path)
+        stamps = stamp(self.labels_file), stamp(self.prediction_store.path)
         about = self.name, " then ".join(model.label for model in self.models()), self.classes, self._warnings
         return read_calibration(*about, (self.version, self.alone().version), self.labels_file, stamps)
 

@@ -20,20 +20,9 @@ from ..data.errors import RunStopped, Unmeasured
 from ..data.files import read_journal
 from ..data.markup import counted, percent, render
 from ..data.results import Confusion, Score
+from . import diagnostics
 from .base import Judge
-from evalkit.judges.diagnostics import (
-    Bias,
-    Example,
-    PositionBias,
-    Saving,
-    against_labels,
-    between_labellers,
-    examples_of,
-    length_bias_of,
-    pair_confusion,
-    position_bias,
-    saving_of,
-)
+from .diagnostics import Bias, Example, PositionBias, Saving, examples_of
 from .labels import Item, LabelStore, Prediction, PredictionStore
 from ..stats.agreement import Agreement
 from ..targets.session import Session
@@ -62,9 +51,8 @@ class Need(NamedTuple):
             return f"{self.have} {self.what}" if self.met else f"{self.have} of {self.want} {self.what}"
         if self.have is None:
             return f"{self.what} not measured"
-        have = (
-            self.have if self.met else min(self.have, self.want - 0.001)
-        )  # A near miss must not be rounded up to a pass.
+        # A near miss must not be rounded up to a pass.
+        have = self.have if self.met else min(self.have, self.want - 0.001)
         if self.what == "kappa":
             return f"kappa {have:.3f} (needs {self.want:g})"
         return f"{self.what} {have:.1%} (needs {self.want:.0%})"
@@ -99,7 +87,7 @@ class Calibration:
     @cached_property
     def agreement(self) -> Agreement:
         """The judge against the labels that count, weighted by how their items were drawn."""
-        return against_labels(self.counting, [example.verdict for example in self.counting])
+        return diagnostics.against_labels(self.counting, [example.verdict for example in self.counting])
 
     @cached_property
     def _judged(self) -> list[Example]:
@@ -146,29 +134,30 @@ class Calibration:
     @cached_property
     def confusion(self) -> Confusion | None:
         """The errors that a gate allows for."""
-        return self.agreement.confusion if self.classes == ("pass", "fail") else pair_confusion(self.counting)
+        return (
+            self.agreement.confusion if self.classes == ("pass", "fail") else diagnostics.pair_confusion(self.counting)
+        )
 
     @cached_property
     def between_labellers(self) -> dict[tuple[str, str], Agreement]:
         """How each two labellers agree."""
-        return between_labellers(self.examples)
+        return diagnostics.between_labellers(self.examples)
 
     @cached_property
     def position_bias(self) -> PositionBias | None:
         """For pairs: whether the order in which they are shown sways the judge."""
-        return position_bias(
-            e.prediction.details["orders"] for e in self._judged if e.prediction and "orders" in e.prediction.details
-        )
+        details = (example.prediction.details for example in self._judged if example.prediction)
+        return diagnostics.position_bias(one["orders"] for one in details if "orders" in one)
 
     @cached_property
     def length_bias(self) -> Bias | None:
         """How much the judge favours long outputs, whatever their label."""
-        return length_bias_of(self._judged)
+        return diagnostics.length_bias_of(self._judged)
 
     @cached_property
     def saving(self) -> Saving | None:
         """For a cascade: what it loses and saves against its strong judge alone."""
-        return saving_of(self.counting, self.strong)
+        return diagnostics.saving_of(self.counting, self.strong)
 
     @cached_property
     def notes(self) -> tuple[str, ...]:

@@ -219,9 +219,8 @@ class StructuredCall:
         raise problem
 
     async def _send(self, model: ModelTarget, request: Request, attempt: int = 0) -> Output:
-        reply = await self.session.ask(
-            model, request, f"cheap {self.role}" if model is self.cheap else self.role, attempt
-        )
+        role = f"cheap {self.role}" if model is self.cheap else self.role
+        reply = await self.session.ask(model, request, role, attempt)
         self.cost = None if self.cost is None or reply.cost is None else self.cost + reply.cost
         return reply
 

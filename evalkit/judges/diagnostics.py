@@ -131,7 +131,7 @@ class Bias:
 # %% ../../nbs/api/judges/diagnostics.ipynb #cdd77d48
 @dataclass(frozen=True)
 class PositionBias:
-    """The share of pairs with one verdict in both orders, and the wins of the first shown less the second's."""
+    """The share of pairs with the same verdict in both orders, and how much more often the first shown wins."""
 
     consistent: float
     first: Bias

@@ -104,9 +104,8 @@ class Grounded(Judge):
             findings = await _find(call, _SUPPORT, {"passages": passages, "claims": numbered}, len(claims))
             unsupported = [claim for claim, finding in zip(claims, findings, strict=True) if finding.verdict == "no"]
         value = (len(claims) - len(unsupported)) / len(claims)
-        reason = (
-            f"The passages do not support {len(unsupported)} of {counted(len(claims), 'claim')}: {quoted(unsupported)}"
-        )
+        share = f"{len(unsupported)} of {counted(len(claims), 'claim')}"
+        reason = f"The passages do not support {share}: {quoted(unsupported)}"
         details = {"claims": len(claims), "unsupported": unsupported}
         return Score(value, value >= self.threshold, reason if unsupported else "", details)
 

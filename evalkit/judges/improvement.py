@@ -118,10 +118,8 @@ def _reword(judge: Questioner, tuning: list[Example], session: Session) -> Rewor
     right, wrong = ([e for e in tuning if e.verdict and (e.verdict == e.settled) == agrees] for agrees in (True, False))
     if not wrong:
         return Rewording(reason="The judge made no mistake on the tuning labels.", question=judge.question)
-    material = {"question": judge.question} | {
-        name: [_shown_example(judge, e) for e in some]
-        for name, some in (("mistakes", wrong[:20]), ("successes", right[:6]))
-    }
+    mistakes, successes = ([_shown_example(judge, example) for example in some] for some in (wrong[:20], right[:6]))
+    material = {"question": judge.question, "mistakes": mistakes, "successes": successes}
     session.prepare(judge.judge)
     try:
         return session.wait(StructuredCall(session, judge.judge).ask(_REWORD, material, Rewording, usable))

@@ -81,7 +81,7 @@ class Draw:
 
 # %% ../../nbs/api/judges/labels.ipynb #f15f0171
 def draw_evenly(strata: Mapping[str, Iterable[Item]]) -> list[tuple[Item, Draw]]:
-    """Each distinct item, ordered so that the first N are a stratified random sample for any N. The order repeats."""
+    """Each distinct item, in a seeded order whose first N are a stratified random sample for any N."""
     unique = {item.id: (name, item) for name in sorted(strata) for item in strata[name]}
     pool = digest(sorted((key, name) for key, (name, _) in unique.items()))[:12]
     chance, order = random.Random(pool), list[tuple[Item, Draw]]()
@@ -247,9 +247,8 @@ class PredictionStore:
             try:
                 prediction = adapter.validate_python(cells)
             except ValidationError:
-                raise InputError(
-                    "this is not a verdict. Remove the line, and run `evalkit calibrate`.", place
-                ) from None
+                fix = "Remove the line, and run `evalkit calibrate`."
+                raise InputError(f"this is not a verdict. {fix}", place) from None
             if prediction.check == check:
                 known = versions.setdefault(prediction.judge, {})
                 if prediction.verdict or not known.get(prediction.item, prediction).verdict:

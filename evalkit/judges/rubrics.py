@@ -74,8 +74,7 @@ class Rubric(Questioner):
     """The answer that passes. Set it to `no` for a question such as "Does it blame the customer?"."""
 
     async def assess(self, item: Item, call: StructuredCall) -> Score:
-        material = {"input": self.shown_input(item.case), "output": self.shown_output(item.output)}
-        answer = await call.ask(self.instructions_for(item.case), material, YesNo)
+        answer = await call.ask(self.instructions_for(item.case), self.material(item), YesNo)
         passed = (answer.verdict == "yes") == self.expect
         return Score(float(passed), passed, answer.reason)
 
@@ -141,10 +140,6 @@ class Grader(Judge):
     threshold: float = Field(0.75, gt=0, le=1)
     """The score that passes. The grades 1 to 5 score 0, 0.25, 0.5, 0.75 and 1."""
 
-    def material(self, item: Item) -> dict[str, Any]:
-        """What the judge is shown."""
-        return {"input": self.shown_input(item.case), "output": self.shown_output(item.output)}
-
     async def assess(self, item: Item, call: StructuredCall) -> Score:
         answer = await call.ask(self.instructions[0], self.material(item), Grade)
         value = (answer.grade - 1) / 4
@@ -193,11 +188,8 @@ class Correctness(Grader, Referenced):
     )
 
     def material(self, item: Item) -> dict[str, Any]:
-        return {
-            "input": self.shown_input(item.case),
-            "reference": self.expected(item.case),
-            "output": self.shown_output(item.output),
-        }
+        shown = super().material(item)
+        return {"input": shown["input"], "reference": self.expected(item.case), "output": shown["output"]}
 
 # %% ../../nbs/api/judges/rubrics.ipynb #365b054a
 class Preference(Form):

@@ -24,7 +24,7 @@ from ..data.tables import csv_line, read_table
 from ..data.values import as_list, as_number, as_text, as_truth, fold, is_blank, shorten
 from .base import Judge
 from .labelling import draw_by_verdict
-from .labels import Draw, HumanLabel, Item, PredictionStore, default_labeller
+from .labels import Draw, HumanLabel, Item, default_labeller
 
 # %% ../../nbs/api/judges/sheets.ipynb #ed453aad
 SHEET = "spreadsheet"
@@ -48,9 +48,7 @@ def _verdicts(judge: Judge, arms: Sequence[Results]) -> Iterator[tuple[Item, str
 
 
 def _row(item: Item) -> dict[str, Any]:
-    row: dict[str, Any] = {"item": f"item-{item.id}"} | {
-        f"case.{name}": cell for name, cell in item.case.content.items()
-    }
+    row = {"item": f"item-{item.id}", **{f"case.{name}": cell for name, cell in item.case.content.items()}}
     for suffix, output in {"_a": item.output, "_b": item.other}.items() if item.other else [("", item.output)]:
         row[f"output{suffix}"] = output.text
         data = output.json if isinstance(output.json, dict) else {}
@@ -71,17 +69,15 @@ def write_sheet(judge: Judge, arms: Sequence[Results], path: Path, count: int) -
     order = draw_by_verdict(_verdicts(judge, arms))
     drawn = [(item, draw) for item, draw in order if not known.get(item.id)][:count]
     if not drawn:
-        raise InputError(
-            f"these results have no unlabelled output that `{judge.name}` scored. Run the suite on more cases."
-        )
+        fix = "Run the suite on more cases."
+        raise InputError(f"these results have no unlabelled output that `{judge.name}` scored. {fix}")
     random.Random(0).shuffle(drawn)
     rows = [redact(_row(item)) for item, _ in drawn]
     header = [*dict.fromkeys(name for row in rows for name in row), "check", "label", "note"]
     lines = [header, *(map((row | {"check": judge.name}).get, header) for row in rows)]
     text = "".join(csv_line(cells, ",") + "\r\n" for cells in lines)
-    judge.labels.add(
-        *(HumanLabel(judge.name, item, "defer", SHEET, True, draw) for item, draw in drawn if item.id not in known)
-    )
+    new = [HumanLabel(judge.name, item, "defer", SHEET, True, draw) for item, draw in drawn if item.id not in known]
+    judge.labels.add(*new)
     write_atomic(path, "\ufeff" + text)  # Excel needs the mark to read UTF-8.
     return len(rows)
 
@@ -223,18 +219,13 @@ def _label(
 # %% ../../nbs/api/judges/sheets.ipynb #b24ee6b3
 def _changed_labels(labels: Iterable[HumanLabel], kept: Sequence[HumanLabel], judge: Judge) -> Iterator[HumanLabel]:
     last = {(old.item.id, old.labeller): old for old in kept}
-    judged = {
-        key
-        for predictions in PredictionStore.beside(judge.labels_file).read(judge.name).values()
-        for key in predictions
-    }
+    judged = {key for predictions in judge.prediction_store.read(judge.name).values() for key in predictions}
     for label in labels:
         if not (old := last.get((label.item.id, label.labeller))):
             yield label
-        elif (old.verdict, old.note) != (label.verdict, label.note) or (label.split, old.split) == (
-            "tuning",
-            "held_out",
-        ):
+            continue
+        moved_to_tuning = (old.split, label.split) == ("held_out", "tuning")
+        if moved_to_tuning or (old.verdict, old.note) != (label.verdict, label.note):
             yield replace(label, blind=False) if old.verdict != "defer" and label.item.id in judged else label
 
 
@@ -276,9 +267,8 @@ def read_sheet(
                 label = _label(sheet, cells, judge, items[judge.name], labeller or default_labeller(), blind)
                 first, place = found.setdefault((label.check, label.item.id, label.labeller), (label, row.place))
                 if first.verdict != label.verdict:
-                    raise InputError(
-                        f"the same output is labelled {first.verdict} at {place}. Keep one, or add a `labeller` column."
-                    )
+                    fix = "Keep one, or add a `labeller` column."
+                    raise InputError(f"the same output is labelled {first.verdict} at {place}. {fix}")
     added: list[HumanLabel] = []
     for judge in judges:
         labels = [label for label, _ in found.values() if label.check == judge.name]

@@ -61,9 +61,8 @@ async def _output(result: Any) -> Output:
     if len(output.text) > MAX_REPLY_BYTES:
         raise too_large()
     if output.text == object.__repr__(result):
-        raise TypeError(
-            f"it returned a `{type(result).__name__}`. Return text, a dict, a dataclass or a pydantic model"
-        )
+        fix = "Return text, a dict, a dataclass or a pydantic model"
+        raise TypeError(f"it returned a `{type(result).__name__}`. {fix}")
     return output
 
 # %% ../../nbs/api/targets/function.ipynb #54f773a1
@@ -96,11 +95,11 @@ class FunctionTarget(OpaqueTarget):
     def same_as(self, other: Target) -> bool:
         if not isinstance(other, FunctionTarget):
             return False
-        if not self.code_reference:
-            return self.python is other.python
-        return bool(self._location() == other._location())
+        return self._location == other._location if self.code_reference else self.python is other.python
 
-    def _location(self) -> Any:
+    @property
+    def _location(self) -> tuple[Path, str]:
+        """The file or module that names the function, and the function's name."""
         source, _, name = function_name(self.python).rpartition(":")
         return (self.folder / source).resolve(), name
 
@@ -112,11 +111,10 @@ class FunctionTarget(OpaqueTarget):
             forget_files(watched_files(self.folder, self.watch))
         function = self.function
         try:
-            inspect.signature(function).bind("case")
+            with suppress(ValueError):  # Some built-in functions have no signature.
+                inspect.signature(function).bind("case")
         except TypeError:
             raise InputError(f"`{self.label}` must take one argument, the case.") from None
-        except ValueError:
-            pass  # Some built-in functions have no signature.
 
     def request(self, case: Case) -> Request:
         return dict(case)
@@ -129,7 +127,7 @@ class FunctionTarget(OpaqueTarget):
 
     def in_tree(self, tree: Tree) -> Target:
         target = super().in_tree(tree)
-        return IsolatedTarget.of(target, tree=tree) if self.code_reference else target
+        return IsolatedTarget(**target.given() | {"tree": tree}) if self.code_reference else target
 
     def bundle(self) -> Bundle | None:
         """A function that is named by its file takes its folder and its watched files along, and runs isolated."""
@@ -265,11 +263,6 @@ class IsolatedTarget(FunctionTarget):
     tree: Tree | None = Field(None, exclude=True, repr=False)
     """The version of the repository that it imports from and runs in."""
 
-    @classmethod
-    def of(cls, target: Target, **keys: Any) -> "IsolatedTarget":
-        """The same target, isolated."""
-        return cls.model_validate(target.given() | keys)
-
     def prepare(self, needs_cost: bool = False) -> None:
         OpaqueTarget.prepare(self)
         self.__dict__.pop("_worker", None)
@@ -315,6 +308,6 @@ class IsolatedTarget(FunctionTarget):
 def isolate(arms: Mapping[str, Target]) -> dict[str, Target]:
     """The arms, with each function that is named by its file isolated if they come from more than one folder."""
     named = {arm: t for arm, t in arms.items() if isinstance(t, FunctionTarget) and t.code_reference}
-    folders = {(t.folder / t.code_reference.rpartition(":")[0]).resolve().parent for t in named.values()}
-    apart = {arm: IsolatedTarget.of(t) for arm, t in named.items() if len(folders) > 1 and type(t) is FunctionTarget}
-    return {**arms, **apart}
+    folders = {t._location[0].parent for t in named.values()}
+    apart = {arm: IsolatedTarget(**t.given()) for arm, t in named.items() if type(t) is FunctionTarget}
+    return {**arms, **apart} if len(folders) > 1 else dict(arms)

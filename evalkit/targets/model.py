@@ -22,10 +22,18 @@ from ..data.outputs import Output, Tokens
 from ..data.secrets import keep_secret
 from ..data.values import as_data, as_text, digest, is_blank, plain
 from .base import Request, Target
-from .endpoints import Headers, Url, complete, connect, destination, resolve_headers, resolve_url
+from evalkit.targets.endpoints import (
+    Headers,
+    Url,
+    complete,
+    connect,
+    destination,
+    resolve_headers,
+    resolve_url,
+    simulate,
+)
 from .processes import Bundle
 from .prompts import columns_of, fill
-from .simulated import simulate
 from .usage import Price, listed_cost
 from .user_code import FunctionReference, UserImports, function_name, load_function
 
@@ -62,9 +70,8 @@ def _is_strict(schema: Any) -> bool:
     if not isinstance(schema, dict):
         return not isinstance(schema, list) or all(map(_is_strict, schema))
     closed = schema.get("additionalProperties") is False
-    if schema.get("type") == "object" and not (
-        closed and {*schema.get("properties", ())} == {*schema.get("required", ())}
-    ):
+    is_object = schema.get("type") == "object"
+    if is_object and not (closed and {*schema.get("properties", ())} == {*schema.get("required", ())}):
         return False
     return all(map(_is_strict, schema.values()))
 
@@ -210,7 +217,7 @@ class ModelTarget(Target):
     def prepare(self, needs_cost: bool = False) -> None:
         super().prepare()
         if self.simulate:
-            with self._imports:  # They stay for as long as the run lasts.
+            with self._imports:  # The function's folder stays on the path until the session ends.
                 _ = self._simulation
         resolve_url(self.url)
         resolve_headers(self.headers)

@@ -67,21 +67,15 @@ class Child:
             raise InputError("running each version in a process of its own needs Linux, macOS or WSL.")
         watched, held = os.pipe()
         self._release = weakref.finalize(self, os.close, held)
-        options: dict[str, Any] = {"stdin": subprocess.DEVNULL, **streams}
+        shell = ["/bin/sh", "-c", _WATCHDOG, str(watched), *command]
+        options: dict[str, Any] = {"cwd": cwd, "env": {**os.environ, **env}, "stdin": subprocess.DEVNULL, **streams}
         try:
-            self.process = subprocess.Popen(
-                ["/bin/sh", "-c", _WATCHDOG, str(watched), *command],
-                cwd=cwd,
-                env={**os.environ, **env},
-                pass_fds=[watched],
-                start_new_session=True,
-                **options,
-            )
+            self.process = subprocess.Popen(shell, pass_fds=[watched], start_new_session=True, **options)
         finally:
             os.close(watched)
 
     def stop(self) -> None:
-        """End them, and wait for the first."""
+        """End the process and all that it started, and wait up to five seconds for it."""
         self._release()
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(5)

@@ -17,7 +17,7 @@ import weakref
 from contextlib import suppress
 from functools import cached_property
 from importlib import import_module
-from typing import IO, Any, ClassVar, Literal
+from typing import IO, Any, ClassVar, Literal, cast
 from urllib.parse import urlsplit
 
 from pydantic import Field, PositiveFloat, field_validator
@@ -236,12 +236,11 @@ class StartedService(ServiceTarget):
             self.prepare()
         child, service, log = self.__dict__["_running"]
         try:
-            output: Output = await service.send(request)
+            return cast(Output, await service.send(request))
         except Transient as fault:
             if (status := child.process.poll()) is None:
                 raise Transient(f"{fault}{_last_error(log)}", fault.wait, fault.throttled) from None
             raise Crashed(f"The service ended with status {status}.{_last_error(log)}") from None
-        return output
 
     async def close(self) -> None:
         if running := self.__dict__.pop("_running", None):

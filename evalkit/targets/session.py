@@ -14,7 +14,7 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from contextlib import ExitStack, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -79,7 +79,7 @@ PROGRESS_STYLES = {"bar": 0.1, "notebook": 0.25, "lines": 10.0}  # with the seco
 
 
 class Progress:
-    """Shows how far a run is, from `delay` seconds on. Use it in a `with` block, and call `show` at any rate."""
+    """Shows how far a run is, from `delay` seconds on. Call `show` as often as you like, then `close`."""
 
     def __init__(self, style: str | None = None, delay: float | None = None) -> None:
         self.style, self.started = style or progress_style(), time.monotonic()
@@ -124,12 +124,6 @@ class Progress:
         elif self._bar is not None:
             self._bar.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
 # %% ../../nbs/api/targets/session.ipynb #2b63a5d3
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -147,7 +141,7 @@ class Reply(NamedTuple):
 def _key(target: Target, request: Request, sample: int | str) -> str:
     return f"{target.cache_key(request)}/{sample}"
 
-
+# %% ../../nbs/api/targets/session.ipynb #fcffe3bb
 class Session:
     """The owner of the clients, the cache and the budget for one piece of work. Use it in a `with` block.
 
@@ -181,10 +175,11 @@ class Session:
 
     def wait(self, work: Coroutine[Any, Any, T], meanwhile: Callable[[], None] = lambda: None) -> T:
         """The result of `work`. `meanwhile` is called ten times a second."""
-        with ExitStack() as unused:
-            unused.callback(work.close)
+        try:
             self.prepare(*self._unprepared)
-            unused.pop_all()
+        except BaseException:
+            work.close()
+            raise
         self._unprepared = []
         return wait_for(work, meanwhile)
 
@@ -197,13 +192,11 @@ class Session:
             await asyncio.gather(*tasks, return_exceptions=True)
             return [task.result() for task in tasks]
 
-        with Progress() as progress:
-            detail = note and f", {note}"
-            return (
-                self.wait(work(), lambda: progress.show(sum(task.done() for task in tasks), len(items), detail))
-                if items
-                else []
-            )
+        def show() -> None:
+            progress.show(sum(task.done() for task in tasks), len(items), note and f", {note}")
+
+        with closing(Progress()) as progress:
+            return self.wait(work(), show) if items else []
 
     def join(self, name: str) -> None:
         """Continue today's session of this name, if there is one (see `Cache.join`)."""
