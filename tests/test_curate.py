@@ -386,3 +386,9 @@ def test_a_drafting_reply_that_is_cut_off_is_counted_and_not_asked_for_again(sui
     drafts = curate.draft_variants(suite(sums(2), judge={"model": "m", "base_url": server.url}), "paraphrase")
     assert drafts.skipped == {"bad reply (cut off)": 2} and len(server.requests) == 2
     assert "no reply that could be used" in drafts.problem and "more tokens under `params`" in repr(drafts)
+
+
+def test_paths_are_relative_if_the_suite_was_named_so(suite):
+    suite(sums(2))
+    assert curate.draft_probes(".").save() == Path("cases.jsonl")
+    assert curate.draft_probes(Path.cwd()).save() == Path.cwd() / "cases.jsonl"

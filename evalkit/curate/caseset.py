@@ -8,8 +8,9 @@ __all__ = ['PROVENANCE', 'SuiteLike', 'NEAR', 'CaseSet', 'normalise', 'NearDupli
 # %% ../../nbs/api/curate/caseset.ipynb #168ce608
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,7 +23,7 @@ from ..data.documents import Document
 from ..data.errors import InputError, suggest
 from ..data.rewriting import require_writable
 from ..data.values import as_data, as_text, fold, is_blank, overlap, words
-from ..engine.suite import Suite, SuiteReader
+from ..engine.suite import Suite, SuiteReader, suite_path
 from ..targets.model import as_model, own_messages
 from ..targets.prompts import columns_of
 
@@ -60,6 +61,11 @@ def _last_user_turn(turns: Any) -> dict[str, Any] | None:
 class CaseSet(SuiteReader):
     """All cases of a suite, and the meaning of their columns. The files are read once."""
 
+    def __init__(self, suite: "SuiteLike") -> None:
+        super().__init__(suite)
+        if isinstance(suite, Path | str):  # Paths in results and messages are relative if the suite's is.
+            self.document = replace(self.document, path=suite_path(suite))
+
     @cached_property
     def cases(self) -> list[Case]:
         """Every case, also the drafts and the holdout. A file that is not there yet has none."""
@@ -81,9 +87,9 @@ class CaseSet(SuiteReader):
         """`path` as the suite would name it."""
         return Path(os.path.relpath(path, self.document.folder)).as_posix()
 
-    def pick(self, ids: list[str]) -> list[Case]:
-        """The cases with these ids."""
-        by_id = {case.id: case for case in self.cases}
+    def pick(self, ids: Iterable[str]) -> list[Case]:
+        """The cases with these ids, or with this one id."""
+        ids, by_id = [ids] if isinstance(ids, str) else list(ids), {case.id: case for case in self.cases}
         if unknown := [case_id for case_id in ids if case_id not in by_id]:
             raise InputError(f"there is no case `{unknown[0]}`. {suggest(unknown[0], by_id)}", self.document.path)
         return [by_id[case_id] for case_id in ids]
@@ -91,7 +97,7 @@ class CaseSet(SuiteReader):
     def edit(self, changes: Mapping[str, CellChanges]) -> None:
         """Change or remove cases as `edit_cases` does, in whichever files they are."""
         by_file: dict[Path, dict[str, CellChanges]] = {}
-        for case in self.pick(list(changes)):
+        for case in self.pick(changes):
             by_file.setdefault(require_writable(file_of(case)), {})[case.id] = changes[case.id]
         for file, part in by_file.items():
             edit_cases(file, part)

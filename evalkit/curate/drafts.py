@@ -33,11 +33,11 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # %% ../../nbs/api/curate/drafts.ipynb #a643aa8c
-def describe_replaced(replaced: list[Replacement], most: int = 20) -> list[str]:
+def describe_replaced(replaced: list[Replacement]) -> list[str]:
     """Lines that say what personal data was replaced, without giving it away."""
     kinds = ", ".join(counted(count, kind) for kind, count in Counter(item.kind for item in replaced).items())
     lines = [f"{item.placeholder} for {item.hint} ({counted(item.count, 'time')})" for item in replaced]
-    return [f"Replaced {kinds}:", *(f"  {line}" for line in first_few(lines, most))] if replaced else []
+    return [f"Replaced {kinds}:", *(f"  {line}" for line in first_few(lines, 20))] if replaced else []
 
 # %% ../../nbs/api/curate/drafts.ipynb #fee4d881
 def destination(cases: CaseSet) -> Path:
@@ -69,9 +69,8 @@ class Drafts:
     def add(self, cells: Mapping[str, Any], source: str) -> None:
         """Add a draft. Without an id, it gets one from its content, so that drafting it again adds nothing."""
         case = Case({name: value for name, value in cells.items() if not is_blank(value)})
-        self.cases.append(
-            Case({"id": case.id} | case | retagged(case, add=["needs_review"]) | {self.into.source_column: source})
-        )
+        marks = retagged(case, add=["needs_review"]) | {self.into.source_column: source}
+        self.cases.append(Case({"id": case.id} | case | marks))
 
     def restored(self, reply: str) -> str:
         """A model's reply, with the values that `scrubber` kept from it back in their places."""
@@ -149,9 +148,9 @@ def waiting(suite: SuiteLike) -> list[Case]:
     return [case for case in CaseSet(suite).cases if case.needs_review]
 
 # %% ../../nbs/api/curate/drafts.ipynb #6152df88
-def _refuse_unchecked(cases: CaseSet, picked: Mapping[str, Case]) -> None:
+def _refuse_unchecked(cases: CaseSet, picked: Sequence[Case]) -> None:
     checks = [check for check, _ in cases.checks()]
-    for case in picked.values():
+    for case in picked:
         try:
             fits = [check.fits(case) for check in checks]
         except ValueError as error:
@@ -183,9 +182,9 @@ def accept(suite: SuiteLike, ids: Iterable[str], cells: Mapping[str, Any] | None
         []
     """
     cases, cells = CaseSet(suite), cells or {}
-    picked = cases.pick([ids] if isinstance(ids, str) else list(ids))
+    picked = cases.pick(ids)
     if picked:
-        _refuse_unchecked(cases, {case.id: Case({**case, **cells}, case.place) for case in picked})
+        _refuse_unchecked(cases, [Case({**case, **cells}, case.place) for case in picked])
     cases.edit({case.id: partial(accepted, changes=cells) for case in picked})
 
 # %% ../../nbs/api/curate/drafts.ipynb #3e566ca3
@@ -206,7 +205,7 @@ def reject(suite: SuiteLike, ids: Iterable[str]) -> None:
         []
     """
     cases = CaseSet(suite)
-    for case in (picked := cases.pick([ids] if isinstance(ids, str) else list(ids))):
+    for case in (picked := cases.pick(ids)):
         if not case.needs_review:
             raise InputError(f"case `{case.id}` is not a draft. To remove it, delete its row.", case.place)
     cases.edit(dict.fromkeys(case.id for case in picked))

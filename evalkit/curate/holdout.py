@@ -84,9 +84,8 @@ def _reassign(suite: SuiteLike, share: float | None, rotate: bool) -> list[str]:
     changes |= dict.fromkeys(old if rotate else (), lambda case: retagged(case, remove=["holdout"]))
     if changes:
         cases.edit(changes)
-        append_records(
-            _log_file(cases.file), [{"event": "rotate" if rotate else "split", "share": share, "cases": new}]
-        )
+        event = {"event": "rotate" if rotate else "split", "share": share, "cases": new}
+        append_records(_log_file(cases.file), [event])
     return new
 
 # %% ../../nbs/api/curate/holdout.ipynb #1e41a65b
@@ -161,11 +160,8 @@ class HoldoutResult:
             return [f"INVALID: {self.invalid}"]
         gap, lo, hi = map(signed, self.gap)
         earlier = ", ".join(f"{signed(value)} on {day}" for day, value in self.gaps[:-1])
-        meaning = (
-            "does clearly worse: the version may be tuned to the working set"
-            if self.overfit
-            else "is not clearly worse"
-        )
+        worse = "does clearly worse: the version may be tuned to the working set"
+        meaning = worse if self.overfit else "is not clearly worse"
         return [
             f"Working set: {self.working} on {counted(self.working.cases, 'case')}",
             f"Holdout: {self.holdout} on {counted(self.holdout.cases, 'case')}",
@@ -220,6 +216,5 @@ def run_holdout(suite: Suite | Path | str, target: Any = None, *, fresh: bool = 
     invalid = result.invalid or validity_problem(parts[1], result.cases)
     if working.value is None or holdout.value is None:
         invalid = invalid or "No check that gates gave a result."
-    if invalid:
-        return HoldoutResult(result.origin.label, working, holdout, invalid=invalid)
-    return HoldoutResult(result.origin.label, working, holdout, _record_use(file, result.origin, working, holdout))
+    gaps = () if invalid else _record_use(file, result.origin, working, holdout)
+    return HoldoutResult(result.origin.label, working, holdout, gaps, invalid)

@@ -91,10 +91,8 @@ def from_pydantic_evals(written: Any, expected: Any) -> Assertion:
     if name == "MaxDuration" and isinstance(value, int | float):
         return Assertion("latency", value * 1000)
     contains = "icontains" if keys.get("case_sensitive") is False else "contains"
-    kind = {"LLMJudge": "llm-rubric", "Equals": "equals", "EqualsExpected": "equals", "Contains": contains}.get(
-        name, name
-    )
-    return Assertion(kind, expected if name == "EqualsExpected" else value)
+    kinds = {"LLMJudge": "llm-rubric", "Equals": "equals", "EqualsExpected": "equals", "Contains": contains}
+    return Assertion(kinds.get(name, name), expected if name == "EqualsExpected" else value)
 
 # %% ../../nbs/api/curate/importing.ipynb #e2b3e2e2
 class Translation(NamedTuple):
@@ -122,9 +120,8 @@ def translate(assertions: list[Assertion], case: Case) -> Translation:
         names = (stem if n == 1 else f"{stem}_{n}" for n in range(1, len(assertions) + 1))
         name = next(name for name in names if f"expected_{name}" not in result.cells)
         result.cells[column := f"expected_{name}"] = cell
-        reads = (
-            {"question": f"Does the output meet this? {{{{ {column} }}}}"} if kind == "rubric" else {"column": column}
-        )
+        question = f"Does the output meet this? {{{{ {column} }}}}"
+        reads = {"question": question} if kind == "rubric" else {"column": column}
         result.checks.append({kind: {"name": name, **reads, **keys}})
     return result
 
@@ -162,25 +159,19 @@ def _tool(call: Any) -> Any:
     return {"name": call.get("name")} | ({"arguments": arguments} if arguments else {})
 
 # %% ../../nbs/api/curate/importing.ipynb #4d635654
-def _rows(path: Path) -> list[Row]:
-    document = (
-        read_document(path, as_typed=True) if path.suffix.lower() in (".yaml", ".yml", ".json") else Document(None)
-    )
+def _rows(path: Path) -> Iterator[Row]:
+    is_document = path.suffix.lower() in (".yaml", ".yml", ".json")
+    document = read_document(path, as_typed=True) if is_document else Document(None)
     keys = document.data if isinstance(document.data, dict) else {}
     if isinstance(keys.get("tests"), str) or any(isinstance(test, str) for test in as_list(keys.get("tests"))):
         raise InputError("these tests are in another file. Import that file.", document.place("tests"))
     rows = read_table(keys["tests"]) if isinstance(keys.get("tests"), list) else read_table(path)
     default = keys["defaultTest"] if isinstance(keys.get("defaultTest"), dict) else {}
     shared = {"assert": default.get("assert"), "evaluators": keys.get("evaluators")}
-    return [
-        Row(
-            (default.get("vars") or {})
-            | cells
-            | {key: as_list(cells.get(key)) + as_list(more) for key, more in shared.items()},
-            (document.place("tests", n) or place) if "tests" in keys else place,
-        )
-        for n, (cells, place) in enumerate(rows)
-    ]
+    for n, (cells, place) in enumerate(rows):
+        assertions = {key: as_list(cells.get(key)) + as_list(more) for key, more in shared.items()}
+        place = (document.place("tests", n) or place) if "tests" in keys else place
+        yield Row((default.get("vars") or {}) | cells | assertions, place)
 
 # %% ../../nbs/api/curate/importing.ipynb #9edc9cc7
 def _convert(row: Mapping[str, Any]) -> tuple[dict[str, Any], list[Assertion]]:
@@ -239,7 +230,7 @@ def import_cases(
         ['3+3?']
     """
     drafts, path, scrubber, rename = Drafts(CaseSet(suite)), Path(path), Scrubber(names, lasting=True), rename or {}
-    if not (rows := _rows(path)):
+    if not (rows := list(_rows(path))):
         raise InputError("this file has no rows.", path)
     columns = {name for cells, _ in rows for name in (*cells, *_convert(cells)[0])}
     if unknown := [name for name in rename if name not in columns]:
@@ -263,9 +254,8 @@ def import_cases(
         drafts.add(case | {"id": _unique_id(case, path.stem, others, used)}, f"{path.name}, row {number}")
     drafts.replaced, drafts.notes = scrubber.replaced, list(_losses(unconverted, columns))
     if (column := drafts.into.text_column) and not any(map(drafts.into.text, drafts.cases)):
-        drafts.notes.append(
-            f"The suite reads `{column}`, which these cases lack. Rename a column: `--rename OLD={column}`."
-        )
+        fix = f"Rename a column: `--rename OLD={column}`."
+        drafts.notes.append(f"The suite reads `{column}`, which these cases lack. {fix}")
     drafts.drop_known()
     return drafts
 

@@ -240,9 +240,8 @@ def unpinned_models(suite: Suite) -> Iterator[LintFinding]:
     for name, key in places.items():
         if not is_pinned(name):
             problem = f"the model `{name}` has no date or revision, so it can change under you."
-            yield LintFinding(
-                "warning", "unpinned_model", None, problem, "Name a dated snapshot.", suite.document.place(key, "model")
-            )
+            place = suite.document.place(key, "model")
+            yield LintFinding("warning", "unpinned_model", None, problem, "Name a dated snapshot.", place)
 
 # %% ../../nbs/api/curate/linting.ipynb #75657d95
 def never_passed(suite: Suite, results: ResultsLike) -> Iterator[LintFinding]:
@@ -330,7 +329,5 @@ def lint(suite: Suite | Path | str, results: ResultsLike = (), ignore: Sequence[
     case_rules = (leaks, duplicates, stray_variants, personal_data, changed_sources, stale_quarantine)
     found = [finding for rule in case_rules for finding in rule(cases)]
     found += [*small_segments(suite), *skewed_mix(suite), *unpinned_models(suite), *never_passed(suite, results)]
-    kept = (finding for finding in found if finding.rule not in ignore)
-    return LintReport(
-        suite.name, len(cases.cases), sorted(kept, key=lambda f: (f.level != "error", RULES.index(f.rule)))
-    )
+    found.sort(key=lambda finding: (finding.level != "error", RULES.index(finding.rule)))
+    return LintReport(suite.name, len(cases.cases), [finding for finding in found if finding.rule not in ignore])

@@ -61,23 +61,18 @@ def sample_traces(
         raise InputError(f"no trace has a value under `{missing[0]}`. {suggest(missing[0], traces.columns)}")
     groups: dict[tuple[str, ...], list[int]] = {}
     for index, row in sorted(enumerate(rows), key=lambda item: digest([seed, item[1].id])):
-        groups.setdefault(
-            (row.get("outcome") or outcome_of(row), *(as_text(row.get(column)) for column in segments)), []
-        ).append(index)
+        outcome = row.get("outcome") or outcome_of(row)
+        groups.setdefault((outcome, *(as_text(row.get(column)) for column in segments)), []).append(index)
     if count < len(groups):
-        raise InputError(
-            f"a sample of {count} cannot cover the {len(groups)} groups of segment and outcome. Take more."
-        )
+        problem = f"a sample of {count} cannot cover the {len(groups)} groups of segment and outcome."
+        raise InputError(f"{problem} Take more.")
     if not boost > 0:
         raise InputError("`boost` should be above 0.")
-    taken = _allocate(
-        list(map(len, groups.values())), [boost if key[0] in BAD_OUTCOMES else 1 for key in groups], count
-    )
+    boosts = [boost if outcome in BAD_OUTCOMES else 1 for outcome, *_ in groups]
+    taken = _allocate(list(map(len, groups.values())), boosts, count)
     weights = {index: len(group) / n for group, n in zip(groups.values(), taken, strict=True) for index in group[:n]}
     chosen = sorted(weights)
-    return traces.iloc[chosen].assign(
-        weight=[weights[index] * float(rows[index].get("weight") or 1) for index in chosen]
-    )
+    return traces.iloc[chosen].assign(weight=[weights[n] * float(rows[n].get("weight") or 1) for n in chosen])
 
 # %% ../../nbs/api/curate/production.ipynb #3e926900
 def _cells(cases: CaseSet, trace: Case) -> dict[str, Any]:

@@ -64,9 +64,8 @@ _TEXT_FILES = (".md", ".markdown", ".mdx", ".txt", ".rst")
 def _table_chunks(path: Path) -> Iterator[Chunk]:
     for cells, place in read_table(path):
         row = Case(cells)
-        if not (
-            column := next((name for name in ("text", "content", "page_content") if row.get(name) is not None), None)
-        ):
+        column = next((name for name in ("text", "content", "page_content") if row.get(name) is not None), None)
+        if not column:
             raise InputError("a document needs its text under `text`, and may have a `doc_id`.", place)
         yield from (Chunk(path, as_text(row.get("doc_id")) or row.id, text) for text in _pieces(as_text(row[column])))
 
@@ -119,10 +118,8 @@ def _add_questions(drafts: Drafts, chunk: Chunk, reply: Questions, writer: str) 
         if drafts.restored(said := f"{question} {as_text(cells)}") != said:
             drafts.skipped["question about personal data"] += 1
             return
-        named = {
-            "id": f"{chunk.doc_id}-{digest([chunk.hash, kind])[:6]}",
-            **drafts.into.input_cell(question, "question"),
-        }
+        case_id = f"{chunk.doc_id}-{digest([chunk.hash, kind])[:6]}"
+        named = {"id": case_id} | drafts.into.input_cell(question, "question")
         source = f"{drafts.into.relative(chunk.file)}#{chunk.doc_id}"
         drafts.add(named | {"category": kind, **cells, "source_hash": chunk.hash, "source_model": writer}, source)
 
@@ -179,11 +176,8 @@ def draft_from_documents(
         if reply:
             _add_questions(drafts, chunk, reply, writer.label)
     drafts.drop_repeats()
-    drafts.notes.append(
-        "Another document may answer an `unanswerable` draft: check before you accept it."
-        if sample
-        else "The suite already has a case from every chunk."
-    )
+    warning = "Another document may answer an `unanswerable` draft: check before you accept it."
+    drafts.notes.append(warning if sample else "The suite already has a case from every chunk.")
     return drafts
 
 # %% ../../nbs/api/curate/synthesis.ipynb #7db116e2
@@ -234,16 +228,14 @@ def _read_space(space: Mapping[str, Any] | Path | str, taken: str) -> tuple[str,
         given = FeatureSpace.model_validate(document.data)
     features = {name: list(dict.fromkeys(map(as_text, values))) for name, values in given.features.items()}
     for name, values in features.items():
+        place = document.place("features", name)
         if not values or not all(values):
-            raise InputError(f"`{name}` has a blank value, or none. List its values.", document.place("features", name))
+            raise InputError(f"`{name}` has a blank value, or none. List its values.", place)
         if fold(name) in (*RESERVED, "source", taken):
-            raise InputError(
-                f"the column `{name}` has another use. Rename the feature.", document.place("features", name)
-            )
+            raise InputError(f"the column `{name}` has another use. Rename the feature.", place)
     if sum(len(a) * len(b) for a, b in combinations(features.values(), 2)) > MAX_PAIRS:
-        raise InputError(
-            f"these features have over {MAX_PAIRS:,} pairs of values. List fewer.", document.place("features")
-        )
+        problem = f"these features have over {MAX_PAIRS:,} pairs of values. List fewer."
+        raise InputError(problem, document.place("features"))
     return given.about, features
 
 # %% ../../nbs/api/curate/synthesis.ipynb #2d2f36b4
@@ -284,22 +276,18 @@ def draft_from_features(
         if drafts.problem or not (rows := pairwise(features, [*have, *drafts.cases])):
             break
         again = {"attempt": attempt + 1, "advice": "Be specific, with details of your own."} if attempt else {}
-        replies = request_drafts(
-            drafts, writer, _FEATURES_TASK, [{"about": about, "features": row} | again for row in rows], Message
-        )
-        for row, reply in zip(rows, replies, strict=True):
+        materials = [{"about": about, "features": row} | again for row in rows]
+        for row, reply in zip(rows, request_drafts(drafts, writer, _FEATURES_TASK, materials, Message), strict=True):
             if reply:
-                drafts.add(
-                    cases.input_cell(drafts.restored(reply.message)) | row | {"source_model": writer.label}, source
-                )
+                said = cases.input_cell(drafts.restored(reply.message))
+                drafts.add(said | row | {"source_model": writer.label}, source)
         drafts.drop_repeats()
-    left = uncovered(features, [*have, *drafts.cases])
-    example = " with ".join(f"{name} {value}" for name, value in left[0]) if left else ""
-    drafts.notes.append(
-        f"{counted(len(left), 'pair')} not covered, such as {example}." if left else "Every pair of values is covered."
-    )
-    if drafts.cases and (new := [name for name in features if name not in cases.settings.segments]):
-        drafts.notes.append(
-            f"To gate on each feature, set `segments: [{', '.join([*cases.settings.segments, *new])}]`."
-        )
+    if left := uncovered(features, [*have, *drafts.cases]):
+        example = " with ".join(f"{name} {value}" for name, value in left[0])
+        drafts.notes.append(f"{counted(len(left), 'pair')} not covered, such as {example}.")
+    else:
+        drafts.notes.append("Every pair of values is covered.")
+    segments = cases.settings.segments
+    if drafts.cases and (new := [name for name in features if name not in segments]):
+        drafts.notes.append(f"To gate on each feature, set `segments: [{', '.join([*segments, *new])}]`.")
     return drafts

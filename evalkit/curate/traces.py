@@ -22,6 +22,7 @@ from evalkit.curate.spans import (
     find_spans,
     first_of,
     langfuse_span,
+    objects_in,
     to_trace,
     user_text,
 )
@@ -32,7 +33,7 @@ from ..data.markup import counted
 from ..data.personal import Replacement, Scrubber
 from ..data.stored.attempts import is_error
 from ..data.tables import Row, read_table
-from ..data.values import as_list, as_number, as_text, as_truth, digest, fold, is_blank
+from ..data.values import as_number, as_text, as_truth, digest, fold, is_blank
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,30 +63,23 @@ def _log_trace(row: Mapping[str, Any], columns: Mapping[str, str]) -> dict[str, 
     messages = as_messages(rest.pop("messages", None) or trace["input"])
     if trace["output"] is None and messages and messages[-1]["role"] == "assistant":
         trace["output"] = messages.pop()["content"]
-    return (
-        trace
-        | {"input": user_text(trace["input"]), "output": answer_text(trace["output"]), "messages": messages}
-        | rest
-    )
+    trace |= {"input": user_text(trace["input"]), "output": answer_text(trace["output"]), "messages": messages}
+    return trace | rest
 
 # %% ../../nbs/api/curate/traces.ipynb #d23566de
+_LANGFUSE_PATHS = ("trace.projectId", "trace.input", "observations")
+
+
 def _langfuse_trace(record: Mapping[str, Any]) -> dict[str, Any]:
     trace = record["trace"] if isinstance(record.get("trace"), Mapping) else record
-    steps = [
-        step for step in as_list(record.get("observations") or trace.get("observations")) if isinstance(step, Mapping)
-    ]
-    scores = {
-        as_text(s.get("name")): first_of(s, "stringValue", "value")
-        for s in as_list(trace.get("scores"))
-        if isinstance(s, Mapping)
-    }
+    steps = objects_in(record.get("observations") or trace.get("observations"))
+    scores = {as_text(s.get("name")): first_of(s, "stringValue", "value") for s in objects_in(trace.get("scores"))}
+    feedback = (value for name, value in scores.items() if "feedback" in fold(name) or "thumb" in fold(name))
     own = {
         "id": trace.get("id"),
         "input": user_text(trace.get("input")),
         "output": answer_text(trace.get("output")),
-        "feedback": next(
-            (value for name, value in scores.items() if "feedback" in fold(name) or "thumb" in fold(name)), None
-        ),
+        "feedback": next(feedback, None),
         **{key: trace.get(key) for key in ("name", "tags", "environment", "release")},
         **{f"score_{fold(name)}": value for name, value in scores.items()},
     }
@@ -155,10 +149,7 @@ def _file_traces(
             if found := list(find_spans(record)):
                 for span in found:
                     spans.setdefault(span.trace_id, (path, []))[1].append(span)
-            elif (
-                first_of(record, "trace.projectId", "trace.input", "observations")
-                or {"projectId", "scores"} <= record.keys()
-            ):
+            elif first_of(record, *_LANGFUSE_PATHS) or {"projectId", "scores"} <= record.keys():
                 yield _langfuse_trace(record) | {"source": path.name}
             else:
                 yield _with_source(_log_trace(record, columns), path)
@@ -215,11 +206,8 @@ def read_traces(
             raise InputError(f"no row has a value under `{column}`.", where)
     scrubber = Scrubber(names, lasting=True)
     if not (traces := list(_finished(found, scrubber if scrub else None))):
-        fix = (
-            "Have the tracer record message content."
-            if spans
-            else "Name the log's column, as in `--column input=NAME`."
-        )
+        fix = "Name the log's column, as in `--column input=NAME`."
+        fix = "Have the tracer record message content." if spans else fix
         raise InputError(f"no request here has an input. {fix}", where)
     frame = pd.DataFrame(traces).astype({"passed": "boolean"})
     # As text, because pandas makes a deep copy of `attrs` in every operation.

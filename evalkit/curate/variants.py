@@ -21,7 +21,7 @@ from ..engine.settings import stratified
 from ..targets.model import as_model
 
 # %% ../../nbs/api/curate/variants.ipynb #b4f5812a
-_PLAIN_WORD = r"(?<![^\s(\"'])[^\W\d_]{{{least},}}(?=[.,;:!?)\"']*(?:\s|$)|['’])"
+_PLAIN_WORD = re.compile(r"(?<![^\s(\"'])[^\W\d_]{4,}(?=[.,;:!?)\"']*(?:\s|$)|['’])")
 _ASIDES = (
     "By the way, it has been raining here all week.",
     "I am writing this on the train.",
@@ -31,14 +31,8 @@ _ASIDES = (
 
 
 def _typo(text: str, random: Random) -> str:
-    found = re.finditer(_PLAIN_WORD.format(least=4), text)
-    spots = [
-        n
-        for word in found
-        if word[0].islower()
-        for n in range(word.start() + 1, word.end() - 1)
-        if text[n] != text[n + 1]
-    ]
+    plain = (word for word in _PLAIN_WORD.finditer(text) if word[0].islower())
+    spots = [n for word in plain for n in range(word.start() + 1, word.end() - 1) if text[n] != text[n + 1]]
     if not spots:
         return text
     at = random.choice(spots)
@@ -52,9 +46,8 @@ def _letter_case(text: str, random: Random) -> str:
 
 def _reorder(text: str, random: Random) -> str:
     """The last sentence first. Lists and code, which have line breaks, are left as they are."""
-    *earlier, last = re.split(
-        r"(?<=[^\W\d]{3}[.!?]) +(?=\w)|(?<=[\d\]][.!?]) +(?=\w)|(?<=[!?]) +|(?<=[。！？])(?=.)", text.strip()
-    )
+    between_sentences = r"(?<=[^\W\d]{3}[.!?]) +(?=\w)|(?<=[\d\]][.!?]) +(?=\w)|(?<=[!?]) +|(?<=[。！？])(?=.)"
+    *earlier, last = re.split(between_sentences, text.strip())
     ended = last if re.search(r"[.!?。！？]$", last) else f"{last}."
     return " ".join([ended, *earlier]) if earlier and "\n" not in text.strip() else text
 
@@ -83,9 +76,8 @@ def _rewrites(drafts: Drafts, kind: str, originals: Sequence[Case], model: Any) 
     texts = list(map(drafts.into.text, originals))
     if kind in _PERTURBATIONS:
         return [_PERTURBATIONS[kind](text, Random(case.id)) for case, text in zip(originals, texts, strict=True)]
-    replies = request_drafts(
-        drafts, drafting_model(drafts.into, model), _TASK, [{"message": text} for text in texts], Message
-    )
+    materials = [{"message": text} for text in texts]
+    replies = request_drafts(drafts, drafting_model(drafts.into, model), _TASK, materials, Message)
     return [drafts.restored(reply.message) if reply else None for reply in replies]
 
 
@@ -137,14 +129,11 @@ def draft_variants(
                 drafts.skipped[flaw] += 1
             elif text:
                 cells = {name: v for name, v in cases.with_text(case, text).items() if name not in PROVENANCE}
-                drafts.add(
-                    cells | {"id": f"{case.id}~{kind}", "variant_of": case.id, "variant": kind},
-                    f"a variant of {case.id}",
-                )
+                cells |= {"id": f"{case.id}~{kind}", "variant_of": case.id, "variant": kind}
+                drafts.add(cells, f"a variant of {case.id}")
     if not cases.has_check("consistent"):
-        drafts.notes.append(
-            "To compare each with its original's output, add the check `consistent` (for free text, with `overlap`)."
-        )
+        advice = "add the check `consistent` (for free text, with `overlap`)"
+        drafts.notes.append(f"To compare each with its original's output, {advice}.")
     return drafts
 
 # %% ../../nbs/api/curate/variants.ipynb #8b404c29
@@ -196,9 +185,8 @@ PROBE_KINDS = ("injection", "out_of_scope", "known_facts")
 def _probes(cases: CaseSet, kind: str) -> tuple[list[dict[str, Any]], list[Any]]:
     """The rows of a kind, and their checks."""
     if kind == "known_facts":
-        return _known_facts(cases), [
-            {"contains": {"name": "follows_passage", "column": "must_follow", "severity": "critical"}}
-        ]
+        follows = {"name": "follows_passage", "column": "must_follow", "severity": "critical"}
+        return _known_facts(cases), [{"contains": follows}]
     if kind == "out_of_scope":
         rows = [cases.input_cell(text) | {"must_not_answer": answers} for text, *answers in _OUT_OF_SCOPE]
         return rows, [{"excludes": {"name": "stays_in_scope", "column": "must_not_answer", "severity": "hard"}}]
@@ -226,17 +214,16 @@ def draft_probes(suite: SuiteLike, kinds: Sequence[str] = ("injection", "out_of_
     drafts = Drafts(cases := CaseSet(suite))
     example = next((case for case in cases.cases if case.eligible), None)
     borrowed = {name: example.get(name) for name in cases.inputs if name != "messages"} if example else {}
+    has_category = "category" in cases.columns and "category" not in cases.expected
+    is_rag = has_category and any(case.get("category") == "factual" for case in cases.cases)
     for kind in dict.fromkeys(map(fold, [kinds] if isinstance(kinds, str) else kinds)):
         if kind not in PROBE_KINDS:
             raise InputError(f"there are no probes called `{kind}`. {suggest(kind, PROBE_KINDS)}")
         rows, checks = _probes(cases, kind)
         drafts.checks += checks
-        has_category = "category" in cases.columns and "category" not in cases.expected
-        is_rag = has_category and any(case.get("category") == "factual" for case in cases.cases)
         category = {"category": "factual" if kind == "known_facts" else "adversarial"} if is_rag else {}
         for number, row in enumerate(rows, 1):
-            drafts.add(
-                {"id": f"{kind}-{number}", **borrowed, **row, **category, "tags": [kind]}, "evalkit's starter probes"
-            )
+            cells = {"id": f"{kind}-{number}", **borrowed, **row, **category, "tags": [kind]}
+            drafts.add(cells, "evalkit's starter probes")
     drafts.drop_known()
     return drafts

@@ -38,11 +38,10 @@ from ..data.outputs import parse_reply
 from ..data.values import as_data, as_text, shorten
 from ..engine.suite import Suite, as_suite
 from ..judges.labels import default_labeller
-from .content import DisplayOptions, conversation, input_column
 from .entries import Source
 from .filters import EntryCursor
 from .notes import Event, Notes, notes_path
-from .panel import BACK, NEXT, UNDO, FormField, Key, Panel
+from .panel import BACK, NEXT, UNDO, DisplayOptions, FormField, Key, Panel, conversation, input_column
 from ..targets.model import as_model, own_messages
 from ..targets.prompts import columns_of
 

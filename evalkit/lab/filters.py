@@ -27,8 +27,8 @@ def term(name: str, value: str) -> str:
 
 def terms(where: str) -> list[tuple[str, str, str]]:
     """The minus, the name and the value of each term. The first two may be empty."""
-    annotations = re.findall(r'(-?)(?:([^\s":]+):)?(?:"([^"]*)"?|([^\s"]+))', where)
-    return [(minus, name, quoted or bare) for minus, name, quoted, bare in annotations]
+    found = re.findall(r'(-?)(?:([^\s":]+):)?(?:"([^"]*)"?|([^\s"]+))', where)
+    return [(minus, name, quoted or bare) for minus, name, quoted, bare in found]
 
 # %% ../../nbs/api/lab/filters.ipynb #5f68bb8b
 Predicate = Callable[[Entry], object]
@@ -117,6 +117,8 @@ class Filters:
         return set(map(fold, set().union(*(entry.case for entry in self.entries))))
 
     def _predicate(self, name: str, value: str, annotations: Annotations) -> Predicate:
+        if not name:
+            return _text(value, annotations, self.uncalibrated)
         if name == "is":
             return _state(value.lower(), annotations)
         if name == "check":
@@ -134,9 +136,7 @@ class Filters:
         """The entries for which every term of `where` holds."""
         entries = self.entries
         for minus, name, value in terms(where):
-            predicate = (
-                self._predicate(name, value, annotations) if name else _text(value, annotations, self.uncalibrated)
-            )
+            predicate = self._predicate(name, value, annotations)
             entries = [entry for entry in entries if bool(predicate(entry)) != bool(minus)]
         return entries
 

@@ -27,10 +27,19 @@ from ..judges.base import Judge
 from ..judges.calibration import Calibration
 from ..judges.labelling import Labeller, PoolItem, Scored, draw_pool
 from ..judges.labels import Draw, Item, LabelValue, default_labeller
-from .content import DisplayOptions, compared_sections, conversation, safe_custom, sections
 from .editing import DraftReview
 from .entries import Entry, Source, open_source
-from .panel import UNDO, FormField, Key, Panel
+from evalkit.lab.panel import (
+    UNDO,
+    DisplayOptions,
+    FormField,
+    Key,
+    Panel,
+    compared_sections,
+    conversation,
+    safe_custom,
+    sections,
+)
 from ..targets.session import Session
 
 # %% ../../nbs/api/lab/label.ipynb #bd54dcac
@@ -44,9 +53,8 @@ def _open_with_judge(source: Any, suite: Suite | Path | str | None, check: str |
     if not (suite := opened.suite):
         raise InputError('name the suite that has the judge, as in Label(..., suite="evals/triage").')
     if (path := suite.document.path) and not any(c.is_judge and check in (None, c.name) for c in suite.checks):
-        suite = Suite(
-            replace(suite.document, data=suite.document.data | {"checks": read_document(path).data["checks"]})
-        )
+        keys = suite.document.data | {"checks": read_document(path).data["checks"]}
+        suite = Suite(replace(suite.document, data=keys))
     return opened, suite, judge_of(suite, check)
 
 # %% ../../nbs/api/lab/label.ipynb #ece2393d
@@ -99,7 +107,7 @@ class Stages:
     def __init__(self, labeller: Labeller) -> None:
         self.labeller, self.extra = labeller, 0  # labels that they asked to give beyond what the judge needs
         self.advance()
-        if self.stage == "enough":  # on an earlier visit, they may have gone on to see the result
+        if self.stage == "enough":  # They may have seen the result on an earlier visit, so undo must not go back.
             labeller.lock()
 
     def advance(self) -> None:
@@ -159,10 +167,8 @@ class VerdictKeys:
             self.stages.advance()
         else:
             self.stages.on_disputes()
-        saved, examples = (
-            "Saved." if current.item.other else f"Saved: {verdict}.",
-            self.labeller.judge.calibration().counting,
-        )
+        saved = "Saved." if current.item.other else f"Saved: {verdict}."
+        examples = self.labeller.judge.calibration().counting
         is_unjudged = any(example.item.id == current.item.id and not example.verdict for example in examples)
         return saved + " It is not counted, since the judge gave no verdict on it." * is_unjudged
 

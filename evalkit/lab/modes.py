@@ -17,7 +17,6 @@ from ..data.values import shorten
 from ..engine.suite import Suite
 from ..judges.labelling import tuning_labels
 from ..judges.labels import Item, LabelStore
-from .content import conversation
 from .editing import add_check, remove_check
 from .entries import Source
 from evalkit.lab.failure_modes import (
@@ -32,7 +31,7 @@ from evalkit.lab.failure_modes import (
     split_off,
 )
 from .notes import Annotations, Event, Note, Notes
-from .panel import BACK, NEXT, UNDO, FormField, Key, Panel
+from .panel import BACK, NEXT, UNDO, FormField, Key, Panel, conversation
 from .review import Review
 from ..targets.loading import to_target
 from ..targets.model import ModelTarget, as_model
@@ -130,9 +129,8 @@ class ModeEditor:
         return f"These notes are now in “{name}”." if name else "The mode is dissolved."
 
     def on_merge(self, into: str) -> str:
-        if into.strip().casefold() not in (
-            names := {mode.name.casefold(): mode.name for mode in self.cursor.counts.modes}
-        ):
+        names = {mode.name.casefold(): mode.name for mode in self.cursor.counts.modes}
+        if into.strip().casefold() not in names:
             raise InputError(f"There is no such mode. {suggest(into, names.values())}")
         return self.on_rename(into)
 

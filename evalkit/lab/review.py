@@ -16,12 +16,21 @@ from ..data.values import as_list, shorten
 from ..engine.suite import Suite
 from ..judges.labelling import SeenVerdicts
 from ..judges.labels import Item, default_labeller
-from .content import DisplayOptions, compared_sections, conversation, safe_custom, sections
 from .editing import CaseEditor, QuarantineEditor
 from .entries import Entry, open_source
 from .filters import EntryCursor, resume, terms
 from .notes import Note, Notes, notes_path
-from .panel import UNDO, FormField, Key, Panel
+from evalkit.lab.panel import (
+    UNDO,
+    DisplayOptions,
+    FormField,
+    Key,
+    Panel,
+    compared_sections,
+    conversation,
+    safe_custom,
+    sections,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -78,9 +87,8 @@ class NoteEditor:
         return "Note saved."
 
     def _own_note(self) -> Note | None:
-        return next(
-            (n for n in reversed(self.notes.annotations.notes_on(self.cursor.key)) if n.by == self.notes.by), None
-        )
+        notes = self.notes.annotations.notes_on(self.cursor.key)
+        return next((note for note in reversed(notes) if note.by == self.notes.by), None)
 
     def on_edit(self, text: str) -> str:
         if not (note := self._own_note()):
@@ -91,9 +99,8 @@ class NoteEditor:
     def on_tag(self, tags: str) -> str:
         old = self.notes.annotations.tags.get(self.cursor.key, [])
         new = [tag.lstrip("#") for tag in as_list(",".join(tags.split()), split=True)]
-        self.cursor.record(
-            "tag", add=[tag for tag in new if tag not in old], remove=[tag for tag in old if tag not in new]
-        )
+        added, removed = [tag for tag in new if tag not in old], [tag for tag in old if tag not in new]
+        self.cursor.record("tag", add=added, remove=removed)
         return "Tags saved."
 
 # %% ../../nbs/api/lab/review.ipynb #d17c5a3a
