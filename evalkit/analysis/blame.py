@@ -66,8 +66,7 @@ class Blame:
 
     def to_dict(self) -> dict[str, Any]:
         """What `blame.json` holds."""
-        data: dict[str, Any] = redact({"format": BLAME_FORMAT, **asdict(self)})
-        return data
+        return dict(redact({"format": BLAME_FORMAT, **asdict(self)}))
 
     def __str__(self) -> str:
         lines = [self.headline]
@@ -101,8 +100,12 @@ def _sampler(experiment: Experiment, difference: Difference, cases: Sequence[Cas
     return draw
 
 # %% ../../nbs/api/analysis/blame.ipynb #c67ca25e
+def _quoted(parts: Sequence[Part], chosen: Sequence[int]) -> str:
+    return " and ".join(f"“{parts[index].name}”" for index in chosen)
+
+
 def _headline(result: SearchResult, parts: Sequence[Part]) -> str:
-    names = " and ".join(f"“{parts[part].name}”" for part in result.culprits)
+    names = _quoted(parts, result.culprits)
     if not result.cases:
         return "Cannot tell: on fresh samples, the cases that got worse in the gate do not do clearly worse."
     if not result.culprits:
@@ -116,13 +119,9 @@ def _headline(result: SearchResult, parts: Sequence[Part]) -> str:
 
 
 def _tried(result: SearchResult, parts: Sequence[Part]) -> tuple[TriedVersion, ...]:
-    names = {CANDIDATE: "the candidate", frozenset(range(len(parts))): "the baseline"}
-    return tuple(
-        TriedVersion(
-            names.get(version) or "reverting " + " and ".join(f"“{parts[n].name}”" for n in sorted(version)), *counts
-        )
-        for version, counts in result.counts.items()
-    )
+    names = {version: f"reverting {_quoted(parts, sorted(version))}" for version in result.counts}
+    names |= {CANDIDATE: "the candidate", frozenset(range(len(parts))): "the baseline"}
+    return tuple(TriedVersion(names[version], *counts) for version, counts in result.counts.items())
 
 # %% ../../nbs/api/analysis/blame.ipynb #6a000dc3
 def _focused(suite: Suite, decision: Decision) -> tuple[Suite, list[CaseChange]]:

@@ -126,8 +126,7 @@ class Proof:
         rest["noise_floor"] = self.steadiness.noise_floor(1) if self.steadiness.records else None
         rest["planted"] = [asdict(mutant) | {"status": mutant.status} for mutant in self.planted]
         rest["plans"] = [asdict(plan) | {"price": asdict(self.price(plan))} for plan in self.plans]
-        data: dict[str, Any] = redact(head | rest)
-        return data
+        return dict(redact(head | rest))
 
     def page(self) -> str:
         """One HTML file that needs no network."""
@@ -207,8 +206,8 @@ class Prover:
     def __init__(
         self, suite: Suite | Path | str, target: Any, worse: Any, repeats: int, automatic: bool, tier: str | None
     ) -> None:
-        self.suite = as_suite(suite)
-        self.suite = self.suite.for_tier(tier or self.suite.tier_name or "regression")
+        suite = as_suite(suite)
+        self.suite = suite.for_tier(tier or suite.tier_name or "regression")
         if repeats < 3:
             raise InputError("the version has to run against itself at least 3 times.")
         if not (self.suite.tier.baseline and self.suite.tier.blocks):

@@ -70,10 +70,8 @@ def _requirements(root: Path) -> str:
 
 
 def _template(name: str, **values: object) -> str:
-    # Workflows use braces themselves.
-    engine = Environment(
-        "[%", "%]", "[[", "]]", trim_blocks=True, keep_trailing_newline=True, undefined=StrictUndefined
-    )
+    delimiters = "[%", "%]", "[[", "]]"  # Workflows use braces themselves.
+    engine = Environment(*delimiters, trim_blocks=True, keep_trailing_newline=True, undefined=StrictUndefined)
     if any("$" in str(value) for value in values.values()):
         raise InputError("a CI system would read the `$` in the suite's path or in `--install-from` as a variable.")
     return engine.from_string((_TEMPLATES / name).read_text(encoding="utf-8")).render(values)
@@ -113,9 +111,8 @@ def write_ci(suite: Path, system: Literal["github", "gitlab"] = "github", instal
             write_atomic(file, text)
             setup.written.append(Path(os.path.relpath(file)))
         elif read_text(file) != text:
-            setup.advice.append(
-                _ADVICE_IF_PRESENT.get(name, f"{name} was left as it is. See that its SUITES covers {path}.")
-            )
+            usual = f"{name} was left as it is. See that its SUITES covers {path}."
+            setup.advice.append(_ADVICE_IF_PRESENT.get(name, usual))
     if source.startswith(("/", "git+file:")):
         fix = "Set EVALKIT_SOURCE in the workflow to a git URL that it can reach, or to a wheel in the repository."
         setup.advice.append(f"evalkit comes from {source}, which a hosted runner does not have. {fix}")
@@ -193,11 +190,9 @@ class PullRequest:
     def is_ours(self, comment: dict[str, Any]) -> bool:
         """Whether the comment can be one that this token posted."""
         author = comment.get("user") or {}
+        is_bot = author.get("type") == "Bot"
         with suppress(HTTPError):  # A workflow's token has no user to ask about.
-            return (
-                author.get("type") == "Bot"
-                or author.get("login") == self.request("GET", f"{self.api}/user")[0]["login"]
-            )
+            return is_bot or author.get("login") == self.request("GET", f"{self.api}/user")[0]["login"]
         return False
 
 # %% ../../nbs/api/changes/ci.ipynb #a98f70a9

@@ -16,7 +16,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from statistics import NormalDist, fmean
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 from uuid import uuid4
 
 from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field
@@ -33,11 +33,8 @@ from ..data.values import digest
 from ..engine.runs import Run
 from ..engine.settings import Share
 from ..engine.suite import Suite
-from ..gating.decision import Notice
+from ..gating.decision import Decision, Notice
 from ..targets.base import Target
-
-if TYPE_CHECKING:
-    from evalkit.gating.decision import Decision
 
 # %% ../../nbs/api/changes/history.ipynb #bbcb8970
 KEPT_CASES = 500
@@ -127,7 +124,7 @@ class Record(BaseModel):
 
 # %% ../../nbs/api/changes/history.ipynb #e6cffa33
 def with_decision(
-    record: Record, decision: "Decision", versions: tuple[str | None, str | None], override: Override | None
+    record: Record, decision: Decision, versions: tuple[str | None, str | None], override: Override | None
 ) -> Record:
     """The record of a gate with its outcome filled in. `versions` are the baseline's and the candidate's."""
     runs = decision.baseline, decision.candidate
@@ -259,9 +256,8 @@ def _decay(records: Sequence[Record]) -> Flag | None:
         return None
     since, d = found
     steps = len({baseline.version or record.id for record, baseline, _ in gates if record.at >= since.at})
-    return Flag(
-        "decay", last.suite, fmean(d), f"After {steps} changes that passed, quality is {_shift_text(d, since)}."
-    )
+    message = f"After {steps} changes that passed, quality is {_shift_text(d, since)}."
+    return Flag("decay", last.suite, fmean(d), message)
 
 
 def _same_version(one: Arm, other: Arm) -> bool:
@@ -273,9 +269,8 @@ def _drift(records: Sequence[Record]) -> Flag | None:
     if not (in_use := [(record, arm) for record, arm in seen if arm is (record.baseline or record.candidate)]):
         return None
     last, latest = in_use[-1]
-    earlier = [
-        (r, arm) for r, arm in seen if r.at < last.at and r.yardstick == last.yardstick and _same_version(arm, latest)
-    ]
+    same = [(record, arm) for record, arm in seen if _same_version(arm, latest)]
+    earlier = [(record, arm) for record, arm in same if record.at < last.at and record.yardstick == last.yardstick]
     if not (found := _clearest_shift(earlier, latest, either_way=True)):
         return None
     since, d = found

@@ -156,20 +156,16 @@ class SuiteChange:
         text = "\n".join(file.read_text(errors="replace") for file in self._check_code)
         names = {*re.findall(r"[\w.-]+", text), *(f"{name}.py" for lazy in self._check_code.values() for name in lazy)}
         folders = set(re.findall(r"""(?<=["'/])[\w-]+(?=["'/])""", text))
-        return sorted(
-            path
-            for path in self.base.changed
-            if path in code or Path(path).name in names or Path(path).parent.name in folders
-        )
+        named = {path for path in self.base.changed if Path(path).name in names or Path(path).parent.name in folders}
+        return sorted(named | (self.base.changed & code))
 
     def weakenings(self) -> list[str]:
         """Each way in which the change loosens or alters its own gate, as a sentence."""
         found = policy_diff(old, Policy.of(self.suite)) if (old := self.old_policy) else []
         before, now = len(old.cases) if old else 0, len(self.suite.cases)
         if 0 < before < now * 0.8 and not self.target_unchanged:
-            found.append(
-                f"The suite grew from {counted(before, 'case')} to {now:,}, which thins out a drop on the old ones."
-            )
+            grew = f"The suite grew from {counted(before, 'case')} to {now:,}"
+            found.append(f"{grew}, which thins out a drop on the old ones.")
         judges = [check.name for check in self.suite.checks if any(map(self._simulation_changed, check.models()))]
         return [
             *found,

@@ -169,4 +169,4 @@ def gate_change(
     used = override if verdict in (Verdict.HOLD, Verdict.ROLLBACK) else None
     notes, reruns = _record(with_decision(started, gated, plan.versions, used), out)
     notices = [*plan.notices, *blamed, *reruns, *override_notices(suite, version, override, verdict)]
-    return result.decision([*plan.notes, *notes], notices, overridden=used is not None)
+    return replace(result, notes=[*plan.notes, *result.notes, *notes]).decision(notices, overridden=used is not None)

@@ -188,21 +188,15 @@ def stricter(suite: Suite, old: Policy) -> Suite:
     floors = {name: max(floor, suite.floors.get(name, 0)) for name, floor in was.floors.items() if name in metrics}
     limits = {name: min(filter(None, [limit, getattr(was.limits, name)]), default=None) for name, limit in suite.limits}
     milder = {name for name, now in suite.standings.items() if _is_milder(now, old.checks.get(name, now))}
-    return suite.model_copy(
-        update={
-            "tolerance": min(suite.tolerance, was.tolerance),
-            "floors": suite.floors | floors,
-            "limits": Limits(**limits),
-            "samples": max(suite.samples, was.samples),
-            "segments": [
-                c for c in dict.fromkeys(suite.segments + was.segments) if any(k.segment(c) for k in suite.cases)
-            ],
-            "tiers": {name: _stricter_tier(name, suite, was) for name in suite.tiers},
-            "checks": [
-                check.model_copy(update={"severity": old.checks[check.name].severity})
-                if check.name in milder
-                else check
-                for check in suite.checks
-            ],
-        }
-    )
+    restored = {name: {"severity": old.checks[name].severity} for name in milder}
+    columns = dict.fromkeys(suite.segments + was.segments)
+    keys = {
+        "tolerance": min(suite.tolerance, was.tolerance),
+        "floors": suite.floors | floors,
+        "limits": Limits(**limits),
+        "samples": max(suite.samples, was.samples),
+        "segments": [column for column in columns if any(case.segment(column) for case in suite.cases)],
+        "tiers": {name: _stricter_tier(name, suite, was) for name in suite.tiers},
+        "checks": [c.model_copy(update=restored[c.name]) if c.name in milder else c for c in suite.checks],
+    }
+    return suite.model_copy(update=keys)

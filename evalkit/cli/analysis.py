@@ -12,9 +12,9 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Argument, Option
 
-from .gate import BaseOption, CandidateOption
+from .gate import BaseOption, TargetFileOption
 from evalkit.cli.main import (
     DEFAULT_OUT,
     Exit,
@@ -45,18 +45,13 @@ def _proof_text(proof: "Proof") -> str:
         lines += ["", f"A/A test: {verdicts}."]
         lines += [f"  Noise floor: {points(aa_test.noise_floor(1))}, with one sample a case."]
         lines += [f"  {counted(len(aa_test.flaky), 'flaky case')}{flaky and ', led by '}{flaky}."]
-    if proof.planted:
-        rows = [
-            ("without " * bool(p.text) + p.name, str(p.verdict), p.status, shorten(p.text, 50)) for p in proof.planted
-        ]
+    if mutants := proof.planted:
+        rows = [("without " * bool(m.text) + m.name, f"{m.verdict}", m.status, shorten(m.text, 50)) for m in mutants]
         lines += ["", "Mutants (versions made worse on purpose):", *aligned(rows)]
     if proof.curve:
         rows = [(f"{c.drop * 100:.3g}", f"{c.promote:.0%}", f"{c.hold:.0%}", f"{c.rollback:.0%}") for c in proof.curve]
-        lines += [
-            "",
-            "The chance of each verdict:",
-            *aligned([("drop in points", "PROMOTE", "HOLD", "ROLLBACK"), *rows]),
-        ]
+        header = "drop in points", "PROMOTE", "HOLD", "ROLLBACK"
+        lines += ["", "The chance of each verdict:", *aligned([header, *rows])]
     return "\n".join([*lines, "", f"{proof.target} on {proof.suite}: the proof took {proof.spent}."])
 
 # %% ../../nbs/api/cli/analysis.ipynb #b9a26dd2
@@ -64,15 +59,14 @@ def _proof_text(proof: "Proof") -> str:
 def prove_suite(
     suite: SuiteArgument,
     worse: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="FILE", help="A target's file that the gate should block. May be repeated."),
+        list[Path] | None, Option(metavar="FILE", help="A target's file that the gate should block. May be repeated.")
     ] = None,
     target: TargetOption = None,
-    repeats: Annotated[int, typer.Option(metavar="N", help="Gates of the version against itself.")] = 3,
-    automatic: Annotated[bool, typer.Option(help="Drop each paragraph of the prompt, and corrupt the replies.")] = True,
-    estimate: Annotated[bool, typer.Option("--estimate", help="Only show the likely cost, from five cases.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before spending.")] = False,
-    fail_on_error: Annotated[bool, typer.Option("--fail-on-error", help="Exit with 1 if it finds a problem.")] = False,
+    repeats: Annotated[int, Option(metavar="N", help="Gates of the version against itself.")] = 3,
+    automatic: Annotated[bool, Option(help="Drop each paragraph of the prompt, and corrupt the replies.")] = True,
+    estimate: Annotated[bool, Option("--estimate", help="Only show the likely cost, from five cases.")] = False,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask before spending.")] = False,
+    fail_on_error: Annotated[bool, Option("--fail-on-error", help="Exit with 1 if it finds a problem.")] = False,
     tier: TierOption = None,
     scheduler: SchedulerOption = None,
     out: OutOption = DEFAULT_OUT,
@@ -100,12 +94,10 @@ def prove_suite(
 def blame_change(
     suite: SuiteArgument,
     base: BaseOption = None,
-    baseline: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A target's YAML file. By default the suite's target.")
-    ] = None,
-    candidate: CandidateOption = None,
+    baseline: TargetFileOption = None,
+    candidate: TargetFileOption = None,
     calls: Annotated[
-        int | None, typer.Option(metavar="N", min=100, help="The most samples to take. By default a full gate's.")
+        int | None, Option(metavar="N", min=100, help="The most samples to take. By default a full gate's.")
     ] = None,
     tier: TierOption = None,
     scheduler: SchedulerOption = None,
@@ -133,16 +125,16 @@ def blame_change(
 # %% ../../nbs/api/cli/analysis.ipynb #ae96cab6
 Artifacts = Annotated[
     list[Path] | None,
-    typer.Argument(metavar="[ARTIFACT]...", help="CI's results to merge in first: folders, zip files or record files."),
+    Argument(metavar="[ARTIFACT]...", help="CI's results to merge in first: folders, zip files or record files."),
 ]
 
 
 @command("history")
 def history_command(
     artifacts: Artifacts = None,
-    suite: Annotated[str | None, typer.Option(metavar="NAME", help="Only this suite.")] = None,
-    team: Annotated[str | None, typer.Option(metavar="NAME", help="Only this team.")] = None,
-    days: Annotated[float | None, typer.Option(metavar="N", min=0, help="Only the last N days.")] = None,
+    suite: Annotated[str | None, Option(metavar="NAME", help="Only this suite.")] = None,
+    team: Annotated[str | None, Option(metavar="NAME", help="Only this team.")] = None,
+    days: Annotated[float | None, Option(metavar="N", min=0, help="Only the last N days.")] = None,
     out: OutOption = DEFAULT_OUT,
 ) -> None:
     """Show quality and cost over time, the overrides, and any decay or drift."""

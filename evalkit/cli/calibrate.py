@@ -9,7 +9,7 @@ __all__ = ['calibration_text', 'calibrate_command']
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Option
 
 from .main import DEFAULT_OUT, Exit, OutOption, SuiteArgument, command, say
 
@@ -28,13 +28,11 @@ def calibration_text(calibration: "Calibration") -> str:
 
     found, lines = calibration.agreement, list[str]()
     if found.n:
-        lines = [
-            f"Kappa {found.kappa_text}, agreement {percent(found.accuracy)}, on {counted(found.n, 'blind label')}."
-        ]
+        labels = counted(found.n, "blind label")
+        lines.append(f"Kappa {found.kappa_text}, agreement {percent(found.accuracy)}, on {labels}.")
         if found.confusion:
-            lines.append(
-                f"It recognises {percent(found.tpr)} of passes (TPR), and catches {percent(found.tnr)} of fails (TNR)."
-            )
+            tpr, tnr = percent(found.tpr), percent(found.tnr)
+            lines.append(f"It recognises {tpr} of passes (TPR), and catches {tnr} of fails (TNR).")
         lines += ["", " " * 12 + "".join(f"{'judge: ' + name:>13}" for name in found.classes)]
         for name, row in zip(found.classes, found.counts, strict=True):
             lines.append(f"{'label: ' + name:<12}" + "".join(f"{count:>13,.0f}" for count in row))
@@ -99,29 +97,22 @@ def _improve(suite: "Suite", check: str | None, out: Path) -> bool:
 @command("calibrate")
 def calibrate_command(
     suite: SuiteArgument,
-    check: Annotated[str | None, typer.Option(metavar="NAME", help="One judge. By default all.")] = None,
-    export: Annotated[Path | None, typer.Option(metavar="FILE", help="Write outputs to label to a CSV file.")] = None,
+    check: Annotated[str | None, Option(metavar="NAME", help="One judge. By default all.")] = None,
+    export: Annotated[Path | None, Option(metavar="FILE", help="Write outputs to label to a CSV file.")] = None,
     results: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The run to export from. By default the one in --out.")
+        Path | None, Option(metavar="FILE", help="The run to export from. By default the one in --out.")
     ] = None,
-    count: Annotated[int, typer.Option(min=1, metavar="N", help="How many outputs to export.")] = 80,
-    sheet: Annotated[
-        Path | None, typer.Option("--import", metavar="FILE", help="First read labels from a sheet.")
-    ] = None,
+    count: Annotated[int, Option(min=1, metavar="N", help="How many outputs to export.")] = 80,
+    sheet: Annotated[Path | None, Option("--import", metavar="FILE", help="First read labels from a sheet.")] = None,
     blind: Annotated[
-        bool | None,
-        typer.Option("--blind/--not-blind", help="Whether its labellers could not see the judge's verdicts."),
+        bool | None, Option("--blind/--not-blind", help="Whether its labellers could not see the judge's verdicts.")
     ] = None,
-    labeller: Annotated[
-        str | None, typer.Option("--by", metavar="NAME", help="Who labelled it. By default you.")
-    ] = None,
-    label_column: Annotated[str | None, typer.Option(metavar="NAME", help="Its column of labels.")] = None,
-    output_column: Annotated[str | None, typer.Option(metavar="NAME", help="Its column of outputs.")] = None,
-    improve: Annotated[
-        bool, typer.Option("--improve", help="Propose a better question from the disagreements.")
-    ] = False,
-    fresh: Annotated[bool, typer.Option("--fresh", help="Judge every labelled item again.")] = False,
-    strict: Annotated[bool, typer.Option("--strict", help="Exit with 4 if a judge may not gate.")] = False,
+    labeller: Annotated[str | None, Option("--by", metavar="NAME", help="Who labelled it. By default you.")] = None,
+    label_column: Annotated[str | None, Option(metavar="NAME", help="Its column of labels.")] = None,
+    output_column: Annotated[str | None, Option(metavar="NAME", help="Its column of outputs.")] = None,
+    improve: Annotated[bool, Option("--improve", help="Propose a better question from the disagreements.")] = False,
+    fresh: Annotated[bool, Option("--fresh", help="Judge every labelled item again.")] = False,
+    strict: Annotated[bool, Option("--strict", help="Exit with 4 if a judge may not gate.")] = False,
     out: OutOption = DEFAULT_OUT,
 ) -> Exit:
     """Measure judges against your labels, and say whether they may gate."""
@@ -129,9 +120,8 @@ def calibrate_command(
     from evalkit.engine.judging import export_labels, import_labels
     from evalkit.engine.suite import Suite
 
-    if (export and (sheet or improve)) or (
-        not sheet and (blind is not None or labeller or label_column or output_column)
-    ):
+    describes_sheet = blind is not None or labeller or label_column or output_column
+    if (export and (sheet or improve)) or (describes_sheet and not sheet):
         raise InputError("use --export by itself, and --blind, --by and the column options with --import.")
     loaded = Suite.load(suite)
     if export:

@@ -11,37 +11,34 @@ __all__ = ['cases', 'ToOption', 'ModelOption', 'KeepPersonalOption', 'NamesOptio
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Argument, Option
 
-from .main import DEFAULT_OUT, Exit, OutOption, SuiteArgument, app, command, say
+from .main import DEFAULT_OUT, Exit, OutOption, SuiteArgument, command, command_group, say
 from ..data.errors import InputError, Place
 
 if TYPE_CHECKING:
     from evalkit.curate.drafts import Drafts
 
 # %% ../../nbs/api/cli/cases.ipynb #df3e6835
-cases = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Import, draft, accept and export cases.")
-app.add_typer(cases, name="cases")
+cases = command_group("cases", "Import, draft, accept and export cases.")
 
-ToOption = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Where the drafts go. By default the suite's case file.")
-]
+ToOption = Annotated[Path | None, Option(metavar="FILE", help="Where the drafts go. By default the suite's case file.")]
 ModelOption = Annotated[
     str | None,
-    typer.Option(metavar="NAME|FILE", help="The model that writes. By default the suite's judge, or its target's."),
+    Option(metavar="NAME|FILE", help="The model that writes. By default the suite's judge, or its target's."),
 ]
-KeepPersonalOption = Annotated[bool, typer.Option("--keep-personal", help="Do not replace personal data.")]
-NamesOption = Annotated[bool, typer.Option("--names", help="Replace people's names too. Needs the `names` extra.")]
+KeepPersonalOption = Annotated[bool, Option("--keep-personal", help="Do not replace personal data.")]
+NamesOption = Annotated[bool, Option("--names", help="Replace people's names too. Needs the `names` extra.")]
 ColumnsOption = Annotated[
     list[str] | None,
-    typer.Option("--column", metavar="input=NAME", help="A log's input, output, id, time or feedback column."),
+    Option("--column", metavar="input=NAME", help="A log's input, output, id, time or feedback column."),
 ]
 CellsOption = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="COLUMN=VALUE", help="Set a cell, such as expected=refund. May be repeated."),
+    Option("--set", metavar="COLUMN=VALUE", help="Set a cell, such as expected=refund. May be repeated."),
 ]
-IdsArgument = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="The drafts' ids.")]
-AllOption = Annotated[bool, typer.Option("--all", help="Every draft.")]
+IdsArgument = Annotated[list[str] | None, Argument(metavar="[ID]...", help="The drafts' ids.")]
+AllOption = Annotated[bool, Option("--all", help="Every draft.")]
 
 # %% ../../nbs/api/cli/cases.ipynb #6e67f602
 def _pairs(written: list[str] | None) -> dict[str, str]:
@@ -76,15 +73,15 @@ def _save_and_report(drafts: "Drafts", file: Path) -> Exit:
 # %% ../../nbs/api/cli/cases.ipynb #a8031fa9
 @command("traces", cases)
 def traces(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Logs, OTLP exports or Langfuse exports.")],
+    files: Annotated[list[Path], Argument(metavar="FILE...", help="Logs, OTLP exports or Langfuse exports.")],
     count: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="Take a weighted sample, with more of the failures.")
+        int | None, Option(metavar="N", min=1, help="Take a weighted sample, with more of the failures.")
     ] = None,
     segment: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="Sample from each of its values. May be repeated.")
+        list[str] | None, Option(metavar="COLUMN", help="Sample from each of its values. May be repeated.")
     ] = None,
     suite: Annotated[
-        Path | None, typer.Option("--suite", metavar="SUITE", help="Also add them to a suite, as drafts.")
+        Path | None, Option("--suite", metavar="SUITE", help="Also add them to a suite, as drafts.")
     ] = None,
     column: ColumnsOption = None,
     keep_personal: KeepPersonalOption = False,
@@ -107,23 +104,19 @@ def traces(
     found = sample_traces(found, count, segment or ()) if count else found
     write_traces(path := ignored_folder(out) / "traces.jsonl", found)
     say(f'Wrote {len(found):,} to {path}. In a notebook: Review("{path.as_posix()}")')
-    return (
-        _save_and_report(draft_from_traces(suite, found, scrub=not keep_personal), file) if suite and file else Exit.OK
-    )
+    if not (suite and file):
+        return Exit.OK
+    return _save_and_report(draft_from_traces(suite, found, scrub=not keep_personal), file)
 
 # %% ../../nbs/api/cli/cases.ipynb #c9064ec8
 @command("incident", cases)
 def incident(
     suite: SuiteArgument,
-    ticket: Annotated[str, typer.Argument(metavar="TICKET", help="The ticket's number or link.")],
-    text: Annotated[str | None, typer.Option(help="What the user wrote.")] = None,
-    file: Annotated[
-        Path | None, typer.Option("--file", metavar="FILE", help="A text file with what the user wrote.")
-    ] = None,
-    trace: Annotated[Path | None, typer.Option(metavar="FILE", help="A log or an export that has the request.")] = None,
-    trace_id: Annotated[
-        str | None, typer.Option("--id", metavar="ID", help="Which trace, if the file has several.")
-    ] = None,
+    ticket: Annotated[str, Argument(metavar="TICKET", help="The ticket's number or link.")],
+    text: Annotated[str | None, Option(help="What the user wrote.")] = None,
+    file: Annotated[Path | None, Option("--file", metavar="FILE", help="A text file with what the user wrote.")] = None,
+    trace: Annotated[Path | None, Option(metavar="FILE", help="A log or an export that has the request.")] = None,
+    trace_id: Annotated[str | None, Option("--id", metavar="ID", help="Which trace, if the file has several.")] = None,
     cells: CellsOption = None,
     column: ColumnsOption = None,
     keep_personal: KeepPersonalOption = False,
@@ -146,10 +139,8 @@ def incident(
 @command("import", cases)
 def import_file(
     suite: SuiteArgument,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The other tool's file of cases.")],
-    rename: Annotated[
-        list[str] | None, typer.Option(metavar="OLD=NEW", help="Rename a column. May be repeated.")
-    ] = None,
+    file: Annotated[Path, Argument(metavar="FILE", help="The other tool's file of cases.")],
+    rename: Annotated[list[str] | None, Option(metavar="OLD=NEW", help="Rename a column. May be repeated.")] = None,
     keep_personal: KeepPersonalOption = False,
     names: NamesOption = False,
     to: ToOption = None,
@@ -163,9 +154,8 @@ def import_file(
     from evalkit.engine.suite import suite_path
 
     if suite_path(suite).exists() or to:
-        return _save_and_report(
-            import_cases(suite, file, _pairs(rename), not keep_personal, names), _destination(suite, to)
-        )
+        drafts = import_cases(suite, file, _pairs(rename), not keep_personal, names)
+        return _save_and_report(drafts, _destination(suite, to))
     drafts = import_suite(suite, file, rename=_pairs(rename), scrub=not keep_personal, names=names)
     say(f"Wrote {Place(drafts.into.file)}. Give it a `target`, and look over its checks.")
     return _save_and_report(drafts, drafts.into.case_files[0])
@@ -174,8 +164,8 @@ def import_file(
 @command("documents", cases)
 def documents(
     suite: SuiteArgument,
-    path: Annotated[Path, typer.Argument(metavar="DOCUMENTS", help="Markdown or text files, or a table with `text`.")],
-    count: Annotated[int, typer.Option(metavar="N", min=1, help="How many chunks to draft from.")] = 20,
+    path: Annotated[Path, Argument(metavar="DOCUMENTS", help="Markdown or text files, or a table with `text`.")],
+    count: Annotated[int, Option(metavar="N", min=1, help="How many chunks to draft from.")] = 20,
     model: ModelOption = None,
     keep_personal: KeepPersonalOption = False,
     names: NamesOption = False,
@@ -194,7 +184,7 @@ def documents(
 @command("features", cases)
 def features(
     suite: SuiteArgument,
-    space: Annotated[Path, typer.Argument(metavar="FILE", help="A YAML file with `about` and `features`.")],
+    space: Annotated[Path, Argument(metavar="FILE", help="A YAML file with `about` and `features`.")],
     model: ModelOption = None,
     keep_personal: KeepPersonalOption = False,
     names: NamesOption = False,
@@ -212,11 +202,9 @@ def variants(
     suite: SuiteArgument,
     kind: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="NAME", help="typo, case, reorder, distraction or paraphrase. By default all but the last."
-        ),
+        Option(metavar="NAME", help="typo, case, reorder, distraction or paraphrase. By default all but the last."),
     ] = None,
-    count: Annotated[int, typer.Option(metavar="N", min=1, help="How many cases to vary.")] = 20,
+    count: Annotated[int, Option(metavar="N", min=1, help="How many cases to vary.")] = 20,
     model: ModelOption = None,
     keep_personal: KeepPersonalOption = False,
     names: NamesOption = False,
@@ -234,7 +222,7 @@ def probes(
     suite: SuiteArgument,
     kind: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="injection, out_of_scope or known_facts. By default the first two."),
+        Option(metavar="NAME", help="injection, out_of_scope or known_facts. By default the first two."),
     ] = None,
     to: ToOption = None,
 ) -> Exit:
@@ -254,11 +242,8 @@ def list_drafts(suite: SuiteArgument) -> None:
 
     every = CaseSet(suite)
     for case in (found := waiting(every)):
-        expected = [
-            f"{name}: {shorten(case[name], 100)}"
-            for name in (*every.expected, every.source_column)
-            if not is_blank(case.get(name))
-        ]
+        columns = [name for name in (*every.expected, every.source_column) if not is_blank(case.get(name))]
+        expected = [f"{name}: {shorten(case[name], 100)}" for name in columns]
         say("\n    ".join([f"{case.id}  {shorten(every.text(case), 160)}", *expected]))
     say(f"{counted(len(found), 'draft')} to review.")
 
@@ -296,7 +281,7 @@ def reject_drafts(suite: SuiteArgument, ids: IdsArgument = None, every: AllOptio
 @command("export", cases)
 def export(
     suite: SuiteArgument,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A new .jsonl, .csv, .json or .yaml file.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="A new .jsonl, .csv, .json or .yaml file.")],
 ) -> None:
     """Write all cases to a new file. No cell of a CSV file can run as a formula."""
     from evalkit.curate.drafts import export_cases

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['app', 'P', 'DEFAULT_OUT', 'SuiteArgument', 'OutOption', 'TierOption', 'TargetOption', 'FreshOption',
-           'SchedulerOption', 'StrictOption', 'Exit', 'gravest_status', 'say', 'guarded', 'command',
+           'SchedulerOption', 'StrictOption', 'Exit', 'gravest_status', 'say', 'guarded', 'command', 'command_group',
            'tune_garbage_collector', 'hidden_modules', 'run_defaults', 'commands', 'invoke', 'main']
 
 # %% ../../nbs/api/cli/main.ipynb #5666f5df
@@ -117,6 +117,12 @@ def command(name: str, group: typer.Typer = app) -> Callable[[Callable[P, Exit |
         return group.command(name)(exiting)
 
     return add
+
+# %% ../../nbs/api/cli/main.ipynb #1db36729
+def command_group(name: str, summary: str) -> typer.Typer:
+    """Add a group of commands to the app."""
+    app.add_typer(group := typer.Typer(no_args_is_help=True, rich_markup_mode=None, help=summary), name=name)
+    return group
 
 # %% ../../nbs/api/cli/main.ipynb #4c908f06
 DEFAULT_OUT = Path("evalkit-out")

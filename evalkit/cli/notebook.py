@@ -241,15 +241,14 @@ def _why_invalid(execution: _Execution, out: Path) -> str | None:
 # %% ../../nbs/api/cli/notebook.ipynb #29fc372e
 @dataclass(frozen=True)
 class NotebookResult:
-    """How a gate ended: what its `decision.json` holds, and the folder of its files."""
+    """How a gate ended: what its `decision.json` holds, and whether Ctrl-C ended it."""
 
     decision: dict[str, Any]
-    out: Path
     interrupted: bool = False
 
     @classmethod
     def read(cls, out: Path, interrupted: bool = False) -> "NotebookResult":
-        return cls(json.loads((out / "decision.json").read_bytes()), out, interrupted)
+        return cls(json.loads((out / "decision.json").read_bytes()), interrupted)
 
     @property
     def status(self) -> int:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 from urllib.parse import quote
 
-import typer
+from typer import Argument, Option
 
 from .gate import decision_text
 from evalkit.cli.main import (
@@ -52,16 +52,16 @@ So few cases can block a change but not promote one: a HOLD says how many it wou
 # %% ../../nbs/api/cli/start.ipynb #f1321c83
 TemplateOption = Literal["basic", "rag", "classifier", "agent"]
 InstallOption = Annotated[
-    str | None, typer.Option(metavar="SOURCE", help="The git URL or the wheel that CI installs evalkit from.")
+    str | None, Option(metavar="SOURCE", help="The git URL or the wheel that CI installs evalkit from.")
 ]
 
 
 @command("init")
 def init_command(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the suite goes, such as evals/support.")],
-    template: Annotated[TemplateOption, typer.Option(help="The kind of feature to test.")] = "basic",
-    ci: Annotated[bool, typer.Option("--ci", help="Also gate each pull request, on GitHub Actions.")] = False,
-    gitlab: Annotated[bool, typer.Option("--gitlab", help="Like --ci, on GitLab CI.")] = False,
+    folder: Annotated[Path, Argument(metavar="DIR", help="Where the suite goes, such as evals/support.")],
+    template: Annotated[TemplateOption, Option(help="The kind of feature to test.")] = "basic",
+    ci: Annotated[bool, Option("--ci", help="Also gate each pull request, on GitHub Actions.")] = False,
+    gitlab: Annotated[bool, Option("--gitlab", help="Like --ci, on GitLab CI.")] = False,
     install_from: InstallOption = None,
 ) -> None:
     """Write a small suite that runs at once, with no key. No file of yours is overwritten."""
@@ -81,7 +81,7 @@ def init_command(
         say(_next_steps(folder))
 
 # %% ../../nbs/api/cli/start.ipynb #ad4d4065
-FailOption = Annotated[bool, typer.Option("--fail-on-error", help="Exit with 1 if any sample fails.")]
+FailOption = Annotated[bool, Option("--fail-on-error", help="Exit with 1 if any sample fails.")]
 
 
 def _report_run(result: "Run", out: Path, fail_on_error: bool) -> Exit:
@@ -125,7 +125,7 @@ def score_stored(
     suite: SuiteArgument,
     outputs: Annotated[
         str | None,
-        typer.Argument(
+        Argument(
             metavar="[OUTPUTS]",
             help="A table with case_id and output, or a results file. By default the cases' `output`.",
         ),
@@ -142,9 +142,9 @@ def score_stored(
 # %% ../../nbs/api/cli/start.ipynb #5d2811c5
 @command("demo")
 def demo_command(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to write it.")] = Path("evalkit-demo"),
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="Gate prompts for this real model.")] = None,
-    base_url: Annotated[str | None, typer.Option(metavar="URL", help="The model's endpoint.")] = None,
+    folder: Annotated[Path, Argument(metavar="[DIR]", help="Where to write it.")] = Path("evalkit-demo"),
+    model: Annotated[str | None, Option(metavar="NAME", help="Gate prompts for this real model.")] = None,
+    base_url: Annotated[str | None, Option(metavar="URL", help="The model's endpoint.")] = None,
 ) -> Exit:
     """Gate a good and a harmful change to a small support assistant."""
     from evalkit.demo import write_demo
@@ -182,7 +182,7 @@ def schema_command() -> None:
 
 # %% ../../nbs/api/cli/start.ipynb #34301c99
 JupyterOptions = Annotated[
-    list[str] | None, typer.Argument(metavar="-- OPTIONS", help="Options for JupyterLab, such as --no-browser.")
+    list[str] | None, Argument(metavar="-- OPTIONS", help="Options for JupyterLab, such as --no-browser.")
 ]
 
 

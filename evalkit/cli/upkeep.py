@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 from evalkit.cli.main import (
     DEFAULT_OUT,
@@ -19,8 +19,8 @@ from evalkit.cli.main import (
     FreshOption,
     SuiteArgument,
     TargetOption,
-    app,
     command,
+    command_group,
     gravest_status,
     guarded,
     say,
@@ -30,13 +30,13 @@ from evalkit.cli.main import (
 @command("lint")
 def lint_suites(
     suites: Annotated[
-        list[Path], typer.Argument(metavar="SUITE...", help="A suite's file or folder, or a folder of suites.")
+        list[Path], Argument(metavar="SUITE...", help="A suite's file or folder, or a folder of suites.")
     ],
-    ignore: Annotated[list[str] | None, typer.Option(metavar="RULE", help="Leave a rule out. May be repeated.")] = None,
+    ignore: Annotated[list[str] | None, Option(metavar="RULE", help="Leave a rule out. May be repeated.")] = None,
     results: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="Results to read beside the history. May be repeated.")
+        list[Path] | None, Option(metavar="FILE", help="Results to read beside the history. May be repeated.")
     ] = None,
-    show_all: Annotated[bool, typer.Option("--all", help="Show every finding, not ten of each rule.")] = False,
+    show_all: Annotated[bool, Option("--all", help="Show every finding, not ten of each rule.")] = False,
 ) -> Exit:
     """Find leaked, contradictory and duplicated cases, and other faults of a suite. Calls no model."""
     from evalkit.changes.base import find_suites
@@ -50,10 +50,9 @@ def lint_suites(
     return gravest_status([guarded(partial(one, suite)) for path in suites for suite in find_suites(path)])
 
 # %% ../../nbs/api/cli/upkeep.ipynb #d7996162
-holdout = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Keep cases out of sight until a release.")
-app.add_typer(holdout, name="holdout")
+holdout = command_group("holdout", "Keep cases out of sight until a release.")
 HoldoutShareOption = Annotated[
-    float | None, typer.Option(metavar="X", help="The share of the cases to hold out. By default as last time, or 0.2.")
+    float | None, Option(metavar="X", help="The share of the cases to hold out. By default as last time, or 0.2.")
 ]
 
 
@@ -86,10 +85,10 @@ def run_for_release(
     suite: SuiteArgument,
     target: TargetOption = None,
     fail_on_gap: Annotated[
-        bool, typer.Option("--fail-on-gap", help="Exit with 1 if the holdout does clearly worse.")
+        bool, Option("--fail-on-gap", help="Exit with 1 if the holdout does clearly worse.")
     ] = False,
     rotate: Annotated[
-        bool, typer.Option("--rotate", help="Rotate it afterwards, if this was its fifth use or later.")
+        bool, Option("--rotate", help="Rotate it afterwards, if this was its fifth use or later.")
     ] = False,
     fresh: FreshOption = False,
 ) -> Exit:
@@ -105,19 +104,16 @@ def run_for_release(
     return Exit.INVALID if result.invalid else Exit.BLOCKED if fail_on_gap and result.overfit else Exit.OK
 
 # %% ../../nbs/api/cli/upkeep.ipynb #664fe39b
-quarantine_group = typer.Typer(
-    no_args_is_help=True, rich_markup_mode=None, help="Let cases run and show, but not decide."
-)
-app.add_typer(quarantine_group, name="quarantine")
-CaseId = Annotated[str, typer.Argument(metavar="ID", help="The case's id.")]
+quarantine_group = command_group("quarantine", "Let cases run and show, but not decide.")
+CaseId = Annotated[str, Argument(metavar="ID", help="The case's id.")]
 
 
 @command("add", quarantine_group)
 def add(
     suite: SuiteArgument,
     case: CaseId,
-    owner: Annotated[str, typer.Option(metavar="NAME", help="Who will deal with it.")],
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why it should not decide.")],
+    owner: Annotated[str, Option(metavar="NAME", help="Who will deal with it.")],
+    reason: Annotated[str, Option(metavar="TEXT", help="Why it should not decide.")],
 ) -> None:
     """Quarantine a case."""
     from evalkit.curate.flaky import quarantine
@@ -138,8 +134,8 @@ def remove(suite: SuiteArgument, case: CaseId) -> None:
 @command("list", quarantine_group)
 def list_entries(
     suite: SuiteArgument,
-    stale: Annotated[bool, typer.Option("--stale", help="Only the old entries, and those whose case is gone.")] = False,
-    days: Annotated[int, typer.Option(metavar="N", min=0, help="The age past which an entry is stale.")] = 30,
+    stale: Annotated[bool, Option("--stale", help="Only the old entries, and those whose case is gone.")] = False,
+    days: Annotated[int, Option(metavar="N", min=0, help="The age past which an entry is stale.")] = 30,
 ) -> None:
     """List the quarantined cases."""
     from evalkit.curate.caseset import CaseSet
@@ -158,7 +154,7 @@ def list_entries(
 def suggest_entries(
     suite: SuiteArgument,
     results: Annotated[
-        list[Path] | None, typer.Argument(metavar="[RESULTS]...", help="Results files. By default the last run's.")
+        list[Path] | None, Argument(metavar="[RESULTS]...", help="Results files. By default the last run's.")
     ] = None,
 ) -> None:
     """List the cases that one version both passes and fails."""

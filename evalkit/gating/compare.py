@@ -37,9 +37,7 @@ def _design_in_hand(table: SampleTable, runs: Sequence[Run], cases: Sequence[Cas
 
     (baseline, candidate), unscored = runs, ~on_cases([bool(sample.scores) for sample in table.samples])
     fits = {name: on_cases([name in s.scores for s in table.samples]) | unscored for name in candidate.origin.checks}
-    only = [
-        tuple(case_id for case_id in ours.cases if case_id not in other.cases) for ours, other in (runs, runs[::-1])
-    ]
+    only = [tuple(name for name in ours.cases if name not in other.cases) for ours, other in (runs, runs[::-1])]
     return design_of(
         cases,
         settings,
@@ -52,7 +50,7 @@ def _design_in_hand(table: SampleTable, runs: Sequence[Run], cases: Sequence[Cas
         can_sample=False,
     )
 
-# %% ../../nbs/api/gating/compare.ipynb #f249a620
+# %% ../../nbs/api/gating/compare.ipynb #9e6226ed
 def decide(
     baseline: Run, candidate: Run, settings: Settings | None = None, notes: Sequence[str] = (), **spending: Any
 ) -> Decision:
@@ -62,12 +60,12 @@ def decide(
     fresh samples decides on what it has, and says so. Raises `InputError` if the runs have no case in common.
     """
     settings, runs = settings or Settings(), (baseline, candidate)
-    about = dict(spending, suite=candidate.origin.suite or settings.name, baseline=baseline, candidate=candidate)
+    about: dict[str, Any] = {"suite": candidate.origin.suite or settings.name, **spending}
+    about |= {"baseline": baseline, "candidate": candidate}
     for arm, run in zip(ARMS, runs, strict=True):
         if run.origin.stopped:
-            return Decision.invalid(
-                f"The {arm}'s run did not finish. {run.origin.stopped}", notes=tuple(notes), **about
-            )
+            why = f"The {arm}'s run did not finish. {run.origin.stopped}"
+            return Decision.invalid(why, notes=tuple(notes), **about)
     _refuse_mismatch(baseline, candidate)
     cases = {**baseline.cases, **candidate.cases}
     table = SampleTable(list(cases), candidate.origin.checks)
@@ -83,9 +81,8 @@ def decide(
 def _refuse_mismatch(baseline: Results, candidate: Results) -> None:
     if baseline.cases.keys().isdisjoint(candidate.cases):
         old, new = (next(iter(results.cases), "") for results in (baseline, candidate))
-        raise InputError(
-            f"no case is on both sides: the baseline's ids look like `{old}`, the candidate's like `{new}`."
-        )
+        examples = f"the baseline's ids look like `{old}`, the candidate's like `{new}`"
+        raise InputError(f"no case is on both sides: {examples}.")
 
 # %% ../../nbs/api/gating/compare.ipynb #bfb08424
 def _segments(asked: Sequence[str], baseline: Results, candidate: Results) -> list[str]:
@@ -99,52 +96,36 @@ def _segments(asked: Sequence[str], baseline: Results, candidate: Results) -> li
     return found
 
 # %% ../../nbs/api/gating/compare.ipynb #f09acec2
+def _differ(one: Case, other: Case) -> bool:
+    return any(as_text(one[key]) != as_text(other[key]) for key in ("input", "expected") if key in one and key in other)
+
+
 def _cautions(baseline: Results, candidate: Results) -> list[str]:
     notes = []
     if baseline.origin.label == candidate.origin.label and baseline.samples == candidate.samples:
         notes.append("Both sides hold the same results. If they are a gate's, `FILE#baseline` names its other arm.")
-    old, new = ({name for name, check in side.origin.checks.items() if check.gates} for side in (baseline, candidate))
-    redefined = {
-        name for name in old & new if baseline.origin.checks[name].version != candidate.origin.checks[name].version
-    }
-    if old and new and (differing := sorted(old ^ new | redefined)):
-        names = listed(differing, 10)
+    old, new = ({(n, c.version) for n, c in side.origin.checks.items() if c.gates} for side in (baseline, candidate))
+    if old and new and old != new:
+        names = listed(sorted({name for name, _ in old ^ new}), 10)
         notes.append(f"The two sides were not scored by the same checks ({names}). Give a suite to score both alike.")
-    edited = [
-        case_id
-        for case_id, case in candidate.cases.items()
-        if (before := baseline.cases.get(case_id))
-        and any(
-            as_text(case[key]) != as_text(before[key]) for key in ("input", "expected") if key in case and key in before
-        )
-    ]
-    if edited:
-        notes.append(
-            f"The input or the expected answer differs in {counted(len(edited), 'case')}, such as {edited[0]}."
-        )
+    if edited := [name for name, case in candidate.cases.items() if _differ(case, baseline.cases.get(name, case))]:
+        cases = counted(len(edited), "case")
+        notes.append(f"The input or the expected answer differs in {cases}, such as {edited[0]}.")
     return notes
 
 # %% ../../nbs/api/gating/compare.ipynb #5ac5b8c4
 def _as_arm(results: Results, arm: str, other: Results, segments: Sequence[str]) -> Run:
     """The results as an arm of a decision. The other side may know more of a case, or of a check's scale."""
-    shares = {name for name, check in other.origin.checks.items() if check.metric == "share"}
-    checks = {
-        name: replace(c, kind="share", metric="share") if name in shares else c
-        for name, c in results.origin.checks.items()
-    }
-    cases = {
-        case_id: Case({**twin, **case}, case.place)
-        if (twin := other.cases.get(case_id)) and twin.keys() - case
-        else case
-        for case_id, case in results.cases.items()
-    }
+    checks, cases = dict(results.origin.checks), dict(results.cases)
+    for name, check in other.origin.checks.items():
+        if check.metric == "share" and name in checks:
+            checks[name] = replace(checks[name], kind="share", metric="share")
+    for name, twin in other.cases.items():
+        if name in cases and twin.keys() - cases[name]:
+            cases[name] = Case({**twin, **cases[name]}, cases[name].place)
     samples = [sample if sample.arm == arm else replace(sample, arm=arm) for sample in results.samples]
-    return Run(
-        samples,
-        cases,
-        replace(results.origin, checks=checks, segments=tuple(segments)),
-        notes=getattr(results, "notes", ()),
-    )
+    origin = replace(results.origin, checks=checks, segments=tuple(segments))
+    return Run(samples, cases, origin, notes=getattr(results, "notes", ()))
 
 # %% ../../nbs/api/gating/compare.ipynb #6feb9e4a
 def compare(

@@ -87,7 +87,7 @@ class Change:
     suspect: bool = False
     decides: bool = True  # false for a check that only reports
 
-# %% ../../nbs/api/gating/decision.ipynb #3288255b
+
 def difference(change: Change) -> str:
     """A change with its interval, as in "3.1 points worse (between 0.4 and 5.9)"."""
     lo, hi = change.lo * 100, change.hi * 100
@@ -140,7 +140,7 @@ class CaseChange:
     def delta(self) -> float:
         return self.candidate - self.baseline
 
-# %% ../../nbs/api/gating/decision.ipynb #d8c6b344
+
 def _case_rates(run: Run, crashes_fail: bool) -> dict[str, float]:
     measured = (s for s in run.samples if s.passed is not None or (s.crashed and crashes_fail))
     return {case_id: fmean([bool(s.passed) for s in samples]) for case_id, samples in by_case(measured).items()}
@@ -173,7 +173,7 @@ class Estimates:
     latency: PerCall | None = None
     price: PerCall | None = None
 
-# %% ../../nbs/api/gating/decision.ipynb #6fde6e00
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Spending:
     """What a gate paid for, and what it saved."""

@@ -35,7 +35,7 @@ def _smoothed(right: float, wrong: float) -> tuple[float, float]:
     rate = (right + 1) / labels
     return rate, rate * (1 - rate) / labels
 
-# %% ../../nbs/api/gating/design.ipynb #287caf89
+
 def attenuation(checks: Iterable[CheckInfo]) -> Attenuation:
     """How much the calibrated judges among `checks` shrink a difference in the rate of passing them all."""
     if not (judges := [check.confusion for check in checks if check.confusion and not check.missing]):
@@ -186,7 +186,7 @@ def _segments(cases: Sequence[Case], columns: Iterable[str]) -> dict[str, Ints]:
         segments |= {f"{column}={value}": np.array(members[value]) for value in sorted(members)}
     return segments
 
-# %% ../../nbs/api/gating/design.ipynb #3e9b77c6
+
 def design_of(cases: Sequence[Case], settings: Settings, quarantined: Collection[str], **fields: Any) -> Design:
     """The design for these cases, numbered in the order given. `fields` has what the settings do not say."""
     numbers: dict[str, int] = {}
@@ -235,7 +235,7 @@ FEWEST_TO_ANALYSE = 15  # cases; fewer could hardly reach the threshold
 
 
 def schedule(design: Design, reused: bool = False) -> list[Interim]:
-    """The analyses of a run, in order. `reused` baseline samples add an early one, which the later ones pay for."""
+    """The analyses of a run, in order. `reused` baseline samples add an early one, so later ones are stricter."""
     if not (design.stop_early and design.paired):
         return [final_analysis(design)]
     most = design.samples

@@ -86,7 +86,7 @@ def _stored_arms(stored: Run, suite: Suite, candidate: Target, fresh: bool) -> A
     targets = {"baseline": target, "candidate": candidate} if target else {"candidate": candidate}
     return Arms(targets, "live" if target else "stored", () if fresh else samples, stored, (note,) if changed else ())
 
-# %% ../../nbs/api/gating/gate.ipynb #256d7093
+# %% ../../nbs/api/gating/gate.ipynb #51a75e9d
 def arms_of(suite: Suite, baseline: Any = None, candidate: Any = None, fresh: bool = False) -> Arms:
     """The arms of a gate. Each defaults to the suite's target, and `baseline` may also be a run or a results file.
 
@@ -100,10 +100,8 @@ def arms_of(suite: Suite, baseline: Any = None, candidate: Any = None, fresh: bo
     old = target_of(suite, baseline)
     deliberate = baseline is not None and not isinstance(baseline, str | Path) and baseline == candidate
     if old.same_as(new) and not deliberate:
-        raise InputError(
-            "the baseline and the candidate are the same version, so there is nothing to compare. "
-            "Give the other one with `--base`, `--baseline` or `--candidate`."
-        )
+        fix = "Give the other one with `--base`, `--baseline` or `--candidate`."
+        raise InputError(f"the baseline and the candidate are the same version, so there is nothing to compare. {fix}")
     return Arms({"baseline": old, "candidate": new})
 
 # %% ../../nbs/api/gating/gate.ipynb #8b601111
@@ -154,11 +152,11 @@ class GateResult:
     estimates: Estimates = field(default_factory=Estimates)
     interrupted: bool = False
 
-    def decision(self, notes: Sequence[str] = (), notices: Sequence[Notice] = (), overridden: bool = False) -> Decision:
-        """The decision, with any `notes` before the gate's own."""
+    def decision(self, notices: Sequence[Notice] = (), overridden: bool = False) -> Decision:
+        """The decision, with any `notices` beside it."""
         about = self.suite.name, self.suite.tier_name, self.suite.tolerance, self.baseline, self.candidate
         figures = vars(self.estimates) | vars(self.spending)
-        return Decision(self.reasons, (*notes, *self.notes), tuple(notices), overridden, *about, **figures)
+        return Decision(self.reasons, tuple(self.notes), tuple(notices), overridden, *about, **figures)
 
 # %% ../../nbs/api/gating/gate.ipynb #fe13db52
 def _runs(arms: Arms, runner: Runner, samples: Sequence[Sequence[Sample]] | None = None) -> list[Run]:

@@ -144,7 +144,7 @@ def _drift_could_explain(evaluation: Evaluation) -> bool:
     blocking = [rule for rule in evaluation.rules.values() if rule.verdict == Verdict.ROLLBACK]
     return evaluation.sequential_verdict == Verdict.ROLLBACK and all(rule.drift_sensitive for rule in blocking)
 
-# %% ../../nbs/api/gating/sequential.ipynb #1145f9fb
+
 def batches(
     design: Design, stored: Ints | int = 0, reuse: bool = True
 ) -> Generator[Allocation | Evaluation, Evidence, None]:

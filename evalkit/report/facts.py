@@ -29,7 +29,7 @@ def advice(decision: Decision) -> str:
     """What the verdict means for the change, in a few words."""
     if decision.overridden:
         return "Let through by an override"
-    if decision.verdict == "HOLD" and any(reason.rule == "tier" for reason in decision.reasons[:1]):
+    if decision.verdict == "HOLD" and decision.reasons[0].rule == "tier":
         return "This tier only reports, but it would block"
     return _ADVICE[decision.verdict]
 

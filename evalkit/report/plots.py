@@ -158,8 +158,7 @@ def _plot_rates(rates: Sequence[tuple[str, Rate]], total: int, title: str, ax: "
     for row, (_, rate) in enumerate(rates):
         if rate.value is not None and rate.lo is not None and rate.hi is not None:
             _interval(ax, row, rate.value, rate.lo, rate.hi, BLUE)
-        figure = percent(rate.value)
-        ax.text(1.01, row, figure, transform=ax.get_yaxis_transform(), va="center", fontsize=9)
+        ax.text(1.01, row, percent(rate.value), transform=ax.get_yaxis_transform(), va="center", fontsize=9)
     ax.set_xlabel("Pass rate in %, with its 95% interval", fontsize=9)
     return ax
 
@@ -276,7 +275,7 @@ def _plot_distribution(
     ax.grid(color="#e8eaee")
     return ax
 
-# %% ../../nbs/api/report/plots.ipynb #43c7ca71
+# %% ../../nbs/api/report/plots.ipynb #e67fe2c5
 def plot_latency(result: Run | Decision, ax: "Axes | None" = None) -> "Axes":
     """Plot the distribution of how long each version's calls took.
 
@@ -294,7 +293,7 @@ def plot_latency(result: Run | Decision, ax: "Axes | None" = None) -> "Axes":
     """
     return _plot_distribution(result, "latency", duration, ax)
 
-# %% ../../nbs/api/report/plots.ipynb #e67fe2c5
+
 def plot_cost(result: Run | Decision, ax: "Axes | None" = None) -> "Axes":
     """Plot the distribution of what each version's calls cost. Calls of unknown cost are left out.
 

@@ -21,18 +21,7 @@ from ..gating.decision import Change, Decision, Notice
 from . import facts
 from .cases import CasePair, CasePairs, failure_reasons
 from .folder import clear_folder
-from evalkit.report.formats import (
-    JUnitCase,
-    JUnitStatus,
-    aligned,
-    collapsed,
-    fenced,
-    inline,
-    joined,
-    junit_xml,
-    printable,
-    table,
-)
+from .formats import JUnitCase, JUnitStatus, aligned, collapsed, fenced, inline, joined, junit_xml, table
 
 # %% ../../nbs/api/report/summary.ipynb #a7b20acc
 def failure_line(sample: Sample) -> str:

@@ -80,16 +80,17 @@ def _plot_lines(axes: Any, series: dict[str, list[tuple[datetime, float]]], titl
     return dict(zip(shown, _COLOURS, strict=False))
 
 
+def _over_time(records: Iterable[Record], rate_of: Callable[[Record], float | None]) -> list[tuple[datetime, float]]:
+    return [(record.at, rate) for record in records if (rate := rate_of(record)) is not None]
+
+
 def _plot_quality(axes: Any, records: Sequence[Record]) -> None:
     suites = _grouped(records, lambda record: record.suite)
-    rates = {
-        name: [(r.at, rate) for r in runs if (rate := _rate_in_use(r)) is not None] for name, runs in suites.items()
-    }
+    rates = {name: _over_time(runs, _rate_in_use) for name, runs in suites.items()}
     for name, colour in _plot_lines(axes, rates, "Pass rate").items():
-        blocked = [
-            r for r in suites[name] if r.verdict == "ROLLBACK" and r.tier != "smoke" and _candidate_rate(r) is not None
-        ]
-        axes.plot([r.at for r in blocked], list(map(_candidate_rate, blocked)), "x", color=colour, markersize=7)
+        gates = [record for record in suites[name] if record.verdict == "ROLLBACK" and record.tier != "smoke"]
+        blocked = _over_time(gates, _candidate_rate)
+        axes.plot([at for at, _ in blocked], [rate for _, rate in blocked], "x", color=colour, markersize=7)
     axes.plot([], [], "x", color="black", label="blocked candidate")
     axes.yaxis.set_major_formatter(lambda value, _: f"{value * 100:g}%")
 
@@ -100,9 +101,8 @@ def _plot_cost(axes: Any, records: Sequence[Record]) -> None:
     for team, runs in _grouped(records, _team).items():
         amounts = accumulate((run.cost or 0.0) if priced else float(run.calls) for run in runs)
         totals[team] = list(zip((run.at for run in runs), amounts, strict=True))
-    _plot_lines(
-        axes, totals, "Known dollars spent, by team" if priced else "Calls made, by team", drawstyle="steps-post"
-    )
+    title = "Known dollars spent, by team" if priced else "Calls made, by team"
+    _plot_lines(axes, totals, title, drawstyle="steps-post")
     axes.set_ylim(bottom=0)
 
 
@@ -178,16 +178,13 @@ class History:
         records = read_records()
         for key, wanted in (("suite", suite), ("team", team)):
             if wanted and wanted not in (known := {getattr(record, key) or "" for record in records} - {""}):
-                raise InputError(
-                    f"no run of the {key} `{wanted}` is recorded. {suggest(wanted, known) if known else ''}"
-                )
+                hint = suggest(wanted, known) if known else ""
+                raise InputError(f"no run of the {key} `{wanted}` is recorded. {hint}")
             records = [record for record in records if not wanted or getattr(record, key) == wanted]
         suites, since = {record.suite for record in records}, _days_ago(days)
         logged = [one for one in logged_overrides(Path.cwd()) if one.suite in suites or not (suite or team)]
-        return cls(
-            [r for r in records if r.at.astimezone(UTC).isoformat() >= since],
-            [one for one in logged if one.at >= since],
-        )
+        recent = [record for record in records if record.at.astimezone(UTC).isoformat() >= since]
+        return cls(recent, [one for one in logged if one.at >= since])
 
     @cached_property
     def flags(self) -> list[Flag]:
@@ -212,21 +209,16 @@ class History:
         """The tables that have rows, by title. The first row of each is its header."""
         counts = ["Runs", "Promoted", "Blocked", "Overridden", "Cost"]
         suites, teams = _grouped(self.records, lambda record: record.suite), _grouped(self.records, _team)
-        used = dict.fromkeys(self.overrides, "not here") | {
-            r.override: f"{r.at:%Y-%m-%d}" for r in self.records if r.override
-        }
+        used = dict.fromkeys(self.overrides, "not here")
+        used |= {record.override: f"{record.at:%Y-%m-%d}" for record in self.records if record.override}
         overrides = sorted([one.at[:10], one.suite, one.version, one.by, one.reason, day] for one, day in used.items())
+        by_suite = [[*_totals_row(name, runs), _latest_rate(runs)] for name, runs in suites.items()]
+        latest = map(_run_row, self.records[:-11:-1])
         tables = {
-            "Suites": [
-                ["Suite", *counts, "Pass rate"],
-                *([*_totals_row(n, rs), _latest_rate(rs)] for n, rs in suites.items()),
-            ],
+            "Suites": [["Suite", *counts, "Pass rate"], *by_suite],
             "Teams": [["Team", *counts], *(_totals_row(*team) for team in teams.items() if [*teams] != [NO_TEAM])],
             "Overrides": [["Made", "Suite", "Version", "By", "Reason", "Last used"], *overrides],
-            "Latest runs": [
-                ["UTC", "Suite", "Commit", "Verdict", "Pass rate", "Cost"],
-                *map(_run_row, self.records[:-11:-1]),
-            ],
+            "Latest runs": [["UTC", "Suite", "Commit", "Verdict", "Pass rate", "Cost"], *latest],
         }
         return {title: rows for title, rows in tables.items() if rows[1:]}
 

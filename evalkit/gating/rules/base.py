@@ -36,6 +36,7 @@ class Rule:
 
     order: ClassVar[int] = 100  # among equally grave reasons, the lower comes first
     sequential: ClassVar[bool] = True  # evaluated after each batch; if not, only once sampling has ended
+    needs_baseline: ClassVar[bool] = True
     drift_sensitive: ClassVar[bool] = False  # reused baseline samples could mislead it
 
     def __init__(self, evaluation: "Evaluation") -> None:
@@ -43,8 +44,8 @@ class Rule:
 
     @classmethod
     def applies(cls, design: Design) -> bool:
-        """Whether it has anything to do. By default it needs a baseline."""
-        return design.paired
+        """Whether it has anything to do."""
+        return design.paired or not cls.needs_baseline
 
     def reasons(self) -> Iterable[Reason]:
         """Its objections, if it has any."""

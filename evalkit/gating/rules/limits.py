@@ -73,9 +73,8 @@ def _high_risk_floor(design: Design, evidence: Evidence, floor: float) -> FloorR
 # %% ../../../nbs/api/gating/rules/limits.ipynb #ce845153
 def _as_own_baseline(design: Design, counts: Counts) -> tuple[Design, Evidence]:
     twice = [CANDIDATE, CANDIDATE]
-    both = Counts(
-        counts.taken[twice], counts.measured[twice], counts.passed[twice], counts.score[twice], counts.crashed
-    )
+    taken, measured, passed, score = counts.taken, counts.measured, counts.passed, counts.score
+    both = Counts(taken[twice], measured[twice], passed[twice], score[twice], counts.crashed)
     return replace(design, can_sample=False), Evidence(both)
 
 
@@ -86,9 +85,9 @@ def _missed(level: Level) -> str:
     blocked = "so every change is blocked until the floor is met or lowered."
     return f"{message} The baseline is below it too, at {percent(level.baseline)}, {blocked}"
 
-# %% ../../../nbs/api/gating/rules/limits.ipynb #fb5185f3
+# %% ../../../nbs/api/gating/rules/limits.ipynb #c935b052
 class Floors(Rule):
-    """No metric is below its floor. A floor on a check that fits none of these cases is passed over."""
+    """No metric is below its floor. A floor on a check that fits none of these cases is ignored."""
 
     order = 50
 
@@ -145,9 +144,8 @@ def _over_limit(measure: str, amounts: Floats, limit: float) -> Iterator[Reason]
         yield Reason("limit", measure, f"The limit on {measure} cannot be enforced: it is not known on both arms.")
     elif amounts[CANDIDATE].mean() > limit * amounts[BASELINE].mean() * (1 + 1e-9):
         before, after = (dollars(float(x)) if measure == "cost" else f"{x:.3g} s" for x in amounts.mean(axis=1))
-        said = (
-            f"The {measure} per call went from {before} to {after}, past the limit of {limit:g} times the baseline's."
-        )
+        past = f"past the limit of {limit:g} times the baseline's"
+        said = f"The {measure} per call went from {before} to {after}, {past}."
         if sign_flip(amounts[CANDIDATE] - limit * amounts[BASELINE]) > CLEARLY:
             yield Reason("limit", measure, said, Verdict.ROLLBACK)
         else:

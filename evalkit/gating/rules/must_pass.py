@@ -119,9 +119,7 @@ class MustPass(Rule):
         rule, what = "must_pass", f"The must-pass case {case}"
         if check := self.design.columns("critical").get(suspect.column):
             rule, what = "critical", f"On case {case}, the critical check `{check}`"
-        theirs, ours = (
-            f"{failed:.3g} of {of:.0f}" for failed, of in zip(suspect.failed, suspect.measured, strict=True)
-        )
+        theirs, ours = (f"{suspect.failed[arm]:.3g} of {suspect.measured[arm]:.0f}" for arm in (BASELINE, CANDIDATE))
         message = f"{what} failed {ours} {'' if in_hand else 'fresh '}samples; the baseline failed {theirs}."
         if in_hand:
             message += " No fresh samples could be taken to confirm it."
@@ -132,9 +130,8 @@ class MustPass(Rule):
     def wants(self) -> Iterator[Want]:
         for suspect in self.suspects:
             if suspect.next_stage:
-                urgent = (
-                    suspect.column == OVERALL and not self.evidence.planned.passed[CANDIDATE, suspect.case, OVERALL]
-                )
+                never_passed = not self.evidence.planned.passed[CANDIDATE, suspect.case, OVERALL]
+                urgent = suspect.column == OVERALL and never_passed
                 yield Want(suspect.case, suspect.next_stage, confirming=True, urgent=urgent)
 
     def warnings(self) -> Iterator[str]:

@@ -189,18 +189,14 @@ class Overall(Rule):
     @cached_property
     def change(self) -> Change | None:
         """The change in the pass rate, if any case was measured on both arms."""
-        if not len(self.test.pairs.d):
-            return None
-        return self.test.pairs.change(
-            self.test.interval(self.design.tolerance), blocks=self.verdict == Verdict.ROLLBACK
-        )
+        pairs, blocks = self.test.pairs, self.verdict == Verdict.ROLLBACK
+        return pairs.change(self.test.interval(self.design.tolerance), blocks=blocks) if len(pairs.d) else None
 
     def reasons(self) -> Iterator[Reason]:
         whole, judges = self.design.whole, [f"`{name}`" for name, check in self.design.checks.items() if check.missing]
         if self.change:
-            yield Reason(
-                "overall", whole.name, self._say(self.change), self.verdict, self.evaluation.worst_cases(whole)
-            )
+            message = self._say(self.change)
+            yield Reason("overall", whole.name, message, self.verdict, self.evaluation.worst_cases(whole))
         elif judges and not whole.size:
             message = f"Nothing can decide until a judge is calibrated: {listed(judges)}. Run `evalkit calibrate`."
             yield Reason("calibration", "judges", message)

@@ -52,7 +52,7 @@ class SliceResult:
     suspect: bool = False
     want: Want | None = None
 
-# %% ../../../nbs/api/gating/rules/slices.ipynb #e0c3758d
+
 def _test_slice(design: Design, evidence: Evidence, slice_: Slice, share: float) -> SliceResult:
     pairs, limit = pair(evidence, slice_), design.tolerance * slice_.attenuation.factor
     fewest = int(evidence.planned.taken[CANDIDATE, slice_.cases].min(initial=design.samples))
@@ -90,10 +90,8 @@ class Slices(Rule):
             if key not in intervals:  # many small segments are alike
                 intervals[key] = paired_interval(result.pairs.d, result.z, result.z)
             decides = slice_.column == OVERALL or self.design.checks[slice_.name].gates
-            blocks = result.verdict == Verdict.ROLLBACK
-            changes[result] = result.pairs.change(
-                intervals[key], blocks=blocks, suspect=result.suspect, decides=decides
-            )
+            flags = {"blocks": result.verdict == Verdict.ROLLBACK, "suspect": result.suspect, "decides": decides}
+            changes[result] = result.pairs.change(intervals[key], **flags)
         # A check that gates alone is the overall rate, which has the sharper estimate.
         gating = [result for result, change in changes.items() if change.kind == "check" and change.decides]
         if len(gating) == 1 and (whole := self.evaluation[Overall].change) and changes[gating[0]].cases == whole.cases:
@@ -106,10 +104,9 @@ class Slices(Rule):
             message = f"The samples that could not be measured might hide a drop in the {slice_.kind} `{slice_.name}`."
             if result.verdict == Verdict.ROLLBACK:
                 change = self.changes[result]
-                rates = (
-                    f"from {percent(change.baseline)} to {percent(change.candidate)} on {counted(change.cases, 'case')}"
-                )
-                message = f"The {slice_.kind} `{slice_.name}` is {difference(change)}: {rates}."
+                rates = f"from {percent(change.baseline)} to {percent(change.candidate)}"
+                size = f"{difference(change)}: {rates} on {counted(change.cases, 'case')}"
+                message = f"The {slice_.kind} `{slice_.name}` is {size}."
             yield Reason(slice_.kind, slice_.name, message, result.verdict, self.evaluation.worst_cases(slice_))
 
     def wants(self) -> list[Want]:

@@ -15,7 +15,7 @@ import numpy as np
 from ...data.markup import counted, listed
 from ...engine.runs import MAX_UNMEASURED, commonest_error, too_many_unmeasured
 from ..decision import Reason, Verdict
-from ..design import ARMS, BASELINE, CANDIDATE, OVERALL, Design
+from ..design import ARMS, BASELINE, CANDIDATE, OVERALL
 from .base import Rule
 from ...stats.rates import wilson
 from ...stats.repeats import Ints
@@ -24,11 +24,7 @@ from ...stats.repeats import Ints
 class Validity(Rule):
     """Enough of the planned samples were measured. Its notes say what did not count."""
 
-    order = 20
-
-    @classmethod
-    def applies(cls, design: Design) -> bool:
-        return True
+    order, needs_baseline = 20, False
 
     @cached_property
     def losses(self) -> list[tuple[int, int]]:
@@ -47,7 +43,7 @@ class Validity(Rule):
 
     @property
     def hopeless(self) -> bool:
-        """Whether so much was lost that finishing the first round cannot be expected to mend it."""
+        """Whether so much was lost that finishing the first round cannot be expected to make up for it."""
         least = max(wilson(lost, taken, z=3)[0] for lost, taken in self.losses)
         return least >= MAX_UNMEASURED or len(self.lost_cases) > 0
 
@@ -82,11 +78,7 @@ def _lost(arm: int, lost: int, taken: int) -> str:
 class HardChecks(Rule):
     """No sample of the candidate fails a hard check or crashes, on a case that is not quarantined."""
 
-    order = 30
-
-    @classmethod
-    def applies(cls, design: Design) -> bool:
-        return True
+    order, needs_baseline = 30, False
 
     def reasons(self) -> Iterator[Reason]:
         design, every = self.design, list(filter(None, [self.evidence.full, self.evidence.confirming]))
@@ -100,10 +92,8 @@ class HardChecks(Rule):
             before, now = np.any([counts.failed[:, :, column] for counts in every], axis=0) & design.active
             if ids := design.named(np.flatnonzero(now)):
                 too = f" The baseline fails it too, on {counted(int(before.sum()), 'case')}." if before.any() else ""
-                where = f"on {counted(len(ids), 'case')}: {listed(ids)}.{too}"
-                yield Reason(
-                    "hard", name, f"The candidate failed the hard check `{name}` {where}", Verdict.ROLLBACK, ids
-                )
+                failed = f"The candidate failed the hard check `{name}` on {counted(len(ids), 'case')}"
+                yield Reason("hard", name, f"{failed}: {listed(ids)}.{too}", Verdict.ROLLBACK, ids)
 
 # %% ../../../nbs/api/gating/rules/validity.ipynb #7946ff71
 MOST_MISSING = 0.25  # of the baseline's cases
@@ -112,20 +102,15 @@ MOST_MISSING = 0.25  # of the baseline's cases
 class BaselineCoverage(Rule):
     """There is a baseline if one is due, and the candidate has results for nearly all of its cases."""
 
-    order, sequential = 10, False
-
-    @classmethod
-    def applies(cls, design: Design) -> bool:
-        return True
+    order, sequential, needs_baseline = 10, False, False
 
     def reasons(self) -> Iterator[Reason]:
         design = self.design
         missing, added = (len(design.one_sided.get(arm, ())) for arm in ARMS)
         if not design.can_sample and missing > MOST_MISSING * (cases := design.cases - added):
             problem = f"The candidate has no result for {missing:,} of the baseline's {counted(cases, 'case')}"
-            yield Reason(
-                "validity", "candidate", f"{problem}, which may hide a drop. Run them, or drop them from both."
-            )
+            fix = "Run them, or drop them from both."
+            yield Reason("validity", "candidate", f"{problem}, which may hide a drop. {fix}")
         if design.baseline == "missing":
             yield Reason("overall", "run", "There is no baseline yet, so a drop cannot be ruled out.")
         if not design.paired and self.evaluation.sequential_verdict == Verdict.PROMOTE:
