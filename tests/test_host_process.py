@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import os
 import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -180,3 +181,57 @@ def test_a_copied_suite_does_not_keep_the_modules_of_its_first_target(write):
     with pytest.raises(InputError, match="cannot load"):
         run(suite, {"python": "bare/app.py:answer"})
     assert run(suite, {"python": "new/app.py:answer"}).samples[0].output.text == "60"
+
+
+@pytest.fixture
+def two_folders(write, monkeypatch, tmp_path):
+    """The working directory is on the path, as in Jupyter. It and `b` each have an app with a module `shop_days`."""
+
+    def make(days):
+        for folder, number in ((".", 30), ("b", days)):
+            write(f"{folder}/shop_days.py", f"DAYS = {number}")
+            write(f"{folder}/shop_app.py", "def answer(case):\n    import shop_days\n    return shop_days.DAYS")
+        return {"python": "b/shop_app.py:answer", "watch": "b"}
+
+    monkeypatch.syspath_prepend(tmp_path)
+    yield make
+    for name in ("shop_days", "shop_app"):
+        sys.modules.pop(name, None)
+
+
+def refunds(**keys):
+    return Suite(
+        **{"cases": [{"id": n, "n": n, "expected": 30} for n in range(70)], "checks": ["equals"]} | keys, samples=1
+    )
+
+
+@pytest.mark.parametrize(("days", "rate"), [(60, 0), (30, 1)])
+def test_a_target_gets_its_own_module_though_the_host_has_one_of_that_name(two_folders, days, rate):
+    target = two_folders(days)
+    importlib.import_module("shop_days")
+    with unchanged_host():
+        assert run(refunds(), target).pass_rate.value == rate
+
+
+@pytest.mark.parametrize(("days", "rate"), [(60, 0), (30, 1)])
+def test_a_function_object_and_a_file_each_get_their_own_module(two_folders, days, rate):
+    target = two_folders(days)
+    decision = gate(refunds(), importlib.import_module("shop_app").answer, target)
+    assert (decision.baseline.pass_rate.value, decision.candidate.pass_rate.value) == (1, rate)
+    assert decision.verdict == ("PROMOTE" if rate else "ROLLBACK")
+
+
+@pytest.mark.parametrize(("days", "rate"), [(60, 0), (30, 1)])
+def test_a_plugin_does_not_get_the_targets_module(two_folders, write, days, rate):
+    target = two_folders(days)
+    sys.path.pop(0)
+    body = "def agrees(text):\n    import shop_days\n    return text == str(shop_days.DAYS)"
+    write("own.py", f"from evalkit import check\n@check\n{body}")
+    assert run(refunds(checks=["agrees"], plugins="own.py"), target).pass_rate.value == rate
+
+
+def test_a_target_whose_modules_clash_with_none_runs_in_this_process(write, monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(tmp_path)
+    write("b/shop_app.py", "import os\ndef answer(case): return os.getpid()")
+    suite = Suite(cases=[{"expected": os.getpid()}], checks=["equals"], samples=1)
+    assert run(suite, {"python": "b/shop_app.py:answer"}).pass_rate.value == 1

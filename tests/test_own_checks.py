@@ -1,4 +1,6 @@
+import asyncio
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -7,9 +9,9 @@ from pathlib import Path
 import pytest
 
 import evalkit.checks
-from evalkit import Check, InputError, Score, Suite, check, run
+from evalkit import Case, Check, InputError, Output, Score, Suite, Trial, check, run
 from evalkit.changes.policy import Policy, policy_diff
-from evalkit.checks.registry import built_in_checks
+from evalkit.checks.registry import built_in_checks, pack
 
 PLUGIN = """from __future__ import annotations
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -246,3 +248,55 @@ def test_the_code_of_a_users_judge_is_in_its_version(write):
         )
 
     assert version(True) == version(True) != version(False)
+
+
+READERS = """
+from pathlib import Path
+from evalkit import Check, check
+
+@check
+def one_file(text, path: Path):
+    return path.read_text() not in text, str(path)
+
+@check
+def by_name(text, path: str):
+    return (Path(__file__).parent / path).read_text() not in text
+
+class Files(Check):
+    kind = "files"
+    paths: list[Path]
+
+    def score(self, trial):
+        return not any(path.read_text() in trial.output.text for path in self.paths), str(self.paths[0])
+"""
+
+
+@pytest.mark.parametrize("entry", ["one_file: words.txt", "by_name: words.txt", "files: [words.txt]"])
+def test_a_file_that_a_key_names_is_part_of_the_check(load, write, entry):
+    write("evals/words.txt", "two")
+    before = Policy.of(suite := load(entry, plugin=READERS))
+    assert [score.passed for score in scores(suite).values()] == [False]
+    shutil.copytree("evals", "moved")
+    write("moved/notes.txt", "No key names this file.")
+    assert Policy.of(Suite.load("moved")) == before
+    write("moved/words.txt", "ten")
+    assert policy_diff(before, Policy.of(Suite.load("moved"))) == [f"The check `{suite.checks[0].name}` was edited."]
+
+
+@pytest.mark.parametrize("entry", ["one_file: words.txt", "files: [words.txt]"])
+def test_a_path_must_exist_and_follows_its_plugin_to_a_worker(load, write, tmp_path, entry):
+    with pytest.raises(InputError, match=r"line 5: .*there is no file `words.txt`"):
+        load(entry, plugin=READERS)
+    write("evals/words.txt", "two")
+    [own] = load(entry, plugin=READERS).checks
+    rebuilt = pack(own)[1](shutil.copytree("evals", tmp_path / "worker"))
+    score = asyncio.run(rebuilt.evaluate(Trial(Case({}), Output("two")), 5))
+    assert score.reason == str(tmp_path / "worker" / "words.txt") and rebuilt.version == own.version
+
+
+def test_a_parameter_with_a_shared_name_is_refused_with_its_function():
+    with pytest.raises(InputError, match=r"cannot be given `threshold`.* parameter of `is_close`"):
+
+        @check
+        def is_close(text, threshold):
+            return True

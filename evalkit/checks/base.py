@@ -18,7 +18,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self, get_args
 
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
 from ..data.cases import Case
 from ..data.documents import Strict
@@ -156,6 +156,7 @@ class Check(Strict):
     tags: StringList = Field(default_factory=list)
     """Words that tiers pick checks by."""
     _plugin: tuple[Path, str] | None = None  # the file that it was loaded from, and its name there
+    _file_digests: dict[str, str] = PrivateAttr(default_factory=dict)  # by the key that names the files
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
@@ -230,7 +231,9 @@ class Check(Strict):
     @property
     def version(self) -> str:
         """A digest that changes when it would score differently: that of its keys, and of a user's code."""
-        version = digest([self.kind, stable(self.model_dump(exclude={"name", "severity", "tags"}))])
+        version = digest(
+            [self.kind, stable(self.model_dump(exclude={"name", "severity", "tags"}) | self._file_digests)]
+        )
         return digest([version, *self._user_code()]) if self.is_custom else version
 
     def _user_code(self) -> list[Any]:

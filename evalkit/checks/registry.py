@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from .base import Check, CheckContext
-from .custom import NAMED_CHECKS, FunctionCheck, plugin_checks
+from .custom import NAMED_CHECKS, FunctionCheck, map_leaves, plugin_checks, with_files
 from ..data.documents import Document, located
 from ..data.errors import InputError, suggest
 from ..targets.user_code import load_module
@@ -153,14 +153,19 @@ def build_checks(
     ready: dict[str, tuple[Check, Document]] = {}
     for unnamed, name, entry in zip(checks, _names(checks), entries, strict=True):
         with located(entry):
-            for check in unnamed.model_copy(update={"name": name}).prepare(context):
+            named = unnamed.model_copy(update={"name": name})
+            for check in (with_files(named, context.folder) if named.is_custom else named).prepare(context):
                 if ready.setdefault(check.name, (check, entry))[0] is not check:
                     raise InputError(f"two checks are called `{check.name}`. Give one of them a `name`.")
     return list(ready.values())
 
 # %% ../../nbs/api/checks/registry.ipynb #2ea7ea0d
-def _rebuild(file: str, kind: str, keys: dict[str, Any], private: dict[str, Any], folder: Path) -> Check:
-    check = _configure(_load_plugin(file, folder)[kind].check, keys)
+def _rebuild(file: Path, kind: str, keys: dict[str, Any], private: dict[str, Any], folder: Path) -> Check:
+    def moved(part: Any) -> Any:
+        was_sent = isinstance(part, Path) and part.is_relative_to(file.parent)
+        return folder / part.relative_to(file.parent) if was_sent else part
+
+    check = _configure(_load_plugin(file.name, folder)[kind].check, map_leaves(keys, moved))
     for name, value in private.items():  # what `prepare` has read
         setattr(check, name, value)
     return check
@@ -177,4 +182,4 @@ def pack(check: Check) -> tuple[Path | None, Callable[[Path], Check]]:
     keys = (
         check.keys_given() if isinstance(check, FunctionCheck) else check.model_dump(by_alias=True, exclude_unset=True)
     )
-    return file, partial(_rebuild, file.name, kind, keys, check.__pydantic_private__ or {})
+    return file, partial(_rebuild, file, kind, keys, check.__pydantic_private__ or {})

@@ -116,7 +116,7 @@ class Judge(Check):
     @property
     def version(self) -> str:
         """Changes when the judge could give another verdict, which voids its calibration."""
-        keys = plain(self.model_dump(exclude={"name", "severity", "tags"}, exclude_none=True))
+        keys = plain(self.model_dump(exclude={"name", "severity", "tags"}, exclude_none=True) | self._file_digests)
         models = [[m.model, m.system, sorted(m.params.items()), m.simulate and m.url] for m in self.models()]
         parts = [self.kind, sorted(keys.items()), models, self.instructions, GUARD, self.cheap and UNSURE]
         return digest([*parts, *self._user_code()])[:16]

@@ -40,6 +40,7 @@ from evalkit.targets.user_code import (
     FunctionReference,
     UserImports,
     call_user,
+    clashing_modules,
     forget_files,
     function_name,
     load_function,
@@ -306,8 +307,10 @@ class IsolatedTarget(FunctionTarget):
 
 # %% ../../nbs/api/targets/function.ipynb #cf9404ff
 def isolate(arms: Mapping[str, Target]) -> dict[str, Target]:
-    """The arms, with each function that is named by its file isolated if they come from more than one folder."""
+    """The arms, with each function that is named by its file isolated if it could get another folder's modules."""
     named = {arm: t for arm, t in arms.items() if isinstance(t, FunctionTarget) and t.code_reference}
     folders = {t._location[0].parent for t in named.values()}
-    apart = {arm: IsolatedTarget(**t.given()) for arm, t in named.items() if type(t) is FunctionTarget}
-    return {**arms, **apart} if len(folders) > 1 else dict(arms)
+    here = {arm: t for arm, t in named.items() if type(t) is FunctionTarget}
+    if here and (len(folders) > 1 or clashing_modules(*folders)):
+        return {**arms, **{arm: IsolatedTarget(**t.given()) for arm, t in here.items()}}
+    return dict(arms)

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['T', 'USER_MODULE', 'FunctionReference', 'wait_for', 'call_user', 'stamp', 'UserImports', 'load_module',
-           'forget_files', 'function_reference', 'function_name', 'load_function']
+           'forget_files', 'clashing_modules', 'function_reference', 'function_name', 'load_function']
 
 # %% ../../nbs/api/targets/user_code.ipynb #abac6970
 import asyncio
@@ -265,6 +265,24 @@ def forget_files(files: Iterable[Path]) -> None:
             for name in filter(_package_of, taken):  # Code may reach it as `package.module`, with no import of its own.
                 with suppress(Exception, SystemExit):  # The import that needs it will report the error.
                     importlib.import_module(name)
+
+# %% ../../nbs/api/targets/user_code.ipynb #32023b88
+def clashing_modules(folder: Path) -> list[str]:
+    """The modules and packages of `folder` whose names this process has imported, or would import, from elsewhere."""
+    importlib.invalidate_caches()
+    names = {file.stem for file in folder.glob("*.py")} | {file.parent.name for file in folder.glob("*/*.py")}
+    candidates = {name for name in names if name.isidentifier() and not name.startswith(("__", "evalkit"))}
+    return [name for name in sorted(candidates - sys.stdlib_module_names) if _is_elsewhere(name, folder.resolve())]
+
+
+def _is_elsewhere(name: str, folder: Path) -> bool:
+    try:
+        spec = importlib.util.find_spec(name)
+    except ValueError:  # It is loaded, and does not say from where.
+        return True
+    places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
+    in_use = (place for place in places if place and (name in sys.modules or not _is_installed(place)))
+    return any(Path(place).parent.resolve() != folder for place in in_use)
 
 # %% ../../nbs/api/targets/user_code.ipynb #fd97b809
 def function_reference(value: Any) -> Any:
