@@ -15,7 +15,7 @@ from typing import Any
 from .caseset import CaseSet, SuiteLike, near_duplicates
 from ..data.cases import Case, CellChanges, read_quarantine, retagged
 from ..data.errors import InputError
-from ..data.files import append_records, read_journal
+from ..data.files import append_records, beside_suite, read_journal
 from ..data.markup import counted, render, signed
 from ..data.results import Origin
 from ..engine.runner import run
@@ -24,10 +24,6 @@ from ..engine.settings import stratified
 from ..engine.suite import Suite, as_suite
 
 # %% ../../nbs/api/curate/holdout.ipynb #485c4418
-def _in_holdout(case: Case) -> bool:
-    return "holdout" in case.tags
-
-
 def _families(cases: CaseSet) -> dict[str, list[Case]]:
     """The cases that must stay together, by the id of the first."""
     from scipy.cluster.hierarchy import DisjointSet
@@ -44,18 +40,17 @@ def _families(cases: CaseSet) -> dict[str, list[Case]]:
     return {family[0].id: family for family in families.values()}
 
 # %% ../../nbs/api/curate/holdout.ipynb #129a23f6
-def _log_file(suite_file: Path) -> Path:
-    return suite_file.with_name("holdout.jsonl" if suite_file.stem == "suite" else f"{suite_file.stem}.holdout.jsonl")
+_LOG = "holdout.jsonl"
 
 
 def _events(suite_file: Path, *kinds: str) -> list[dict[str, Any]]:
-    return [cells for cells, _ in read_journal(_log_file(suite_file)).rows if cells.get("event") in kinds]
+    return [cells for cells, _ in read_journal(beside_suite(suite_file, _LOG)).rows if cells.get("event") in kinds]
 
 # %% ../../nbs/api/curate/holdout.ipynb #4df252e0
 def _draw(cases: CaseSet, share: float, rotate: bool) -> list[Case]:
     families = [family for family in _families(cases).values() if not all(c.needs_review for c in family)]
-    stays, held = read_quarantine(cases.file), [family for family in families if any(map(_in_holdout, family))]
-    free = [f for f in families if not any(_in_holdout(c) or c.must_pass or c.id in stays for c in f)]
+    stays, held = read_quarantine(cases.file), [family for family in families if any(c.is_holdout for c in family)]
+    free = [f for f in families if not any(c.is_holdout or c.must_pass or c.id in stays for c in f)]
     wanted = max(1, round(share * len(families))) - (0 if rotate else len(held))
     if wanted > len(free) - (0 if rotate or any(c.must_pass for c in cases.cases) else 1):
         problem = f"{counted(len(free), 'distinct case')} could be held out, which is too few for a share of {share:g}."
@@ -72,7 +67,7 @@ def _draw(cases: CaseSet, share: float, rotate: bool) -> list[Case]:
 # %% ../../nbs/api/curate/holdout.ipynb #604ed8d8
 def _reassign(suite: SuiteLike, share: float | None, rotate: bool) -> list[str]:
     cases = CaseSet(suite)
-    old = [case.id for case in cases.cases if _in_holdout(case)]
+    old = [case.id for case in cases.cases if case.is_holdout]
     if rotate and not old:
         raise InputError("there is no holdout to rotate. `evalkit holdout split` makes one.", cases.file)
     if share is None:
@@ -85,7 +80,7 @@ def _reassign(suite: SuiteLike, share: float | None, rotate: bool) -> list[str]:
     if changes:
         cases.edit(changes)
         event = {"event": "rotate" if rotate else "split", "share": share, "cases": new}
-        append_records(_log_file(cases.file), [event])
+        append_records(beside_suite(cases.file, _LOG), [event])
     return new
 
 # %% ../../nbs/api/curate/holdout.ipynb #1e41a65b
@@ -180,7 +175,7 @@ def _record_use(file: Path, origin: Origin, working: Rate, holdout: Rate) -> lis
     """Log this use, and return the date and the gap of each use since the last rotation."""
     figures = {"working": working.value, "holdout": holdout.value, "holdout_cases": holdout.cases}
     use = {"event": "use", "target": origin.label, "version": origin.fingerprint[:12], **figures}
-    append_records(_log_file(file), [use])
+    append_records(beside_suite(file, _LOG), [use])
     gaps: list[tuple[str, float]] = []
     for event in _events(file, "use", "rotate"):
         gaps = [*gaps, (event["at"][:10], event["working"] - event["holdout"])] if event["event"] == "use" else []
@@ -205,7 +200,7 @@ def run_holdout(suite: Suite | Path | str, target: Any = None, *, fresh: bool = 
         False
     """
     suite = as_suite(suite)
-    file, held = CaseSet(suite).file, {c.id: c for c in suite.every_case if _in_holdout(c) and not c.needs_review}
+    file, held = CaseSet(suite).file, {c.id: c for c in suite.every_case if c.is_holdout and not c.needs_review}
     if not held:
         raise InputError("this suite has no holdout. `evalkit holdout split` makes one.", file)
     if unfit := next((case for case in held.values() if not any(check.fits(case) for check in suite.checks)), None):

@@ -105,12 +105,8 @@ def _conflict(cases: CaseSet, case: Case, earlier: Sequence[Case]) -> LintFindin
     return None
 
 
-def _on_both_sides(case: Case, other: Case) -> bool:
-    return ("holdout" in case.tags) != ("holdout" in other.tags)
-
-
 def _holdout_duplicate(case: Case, other: Case, relation: str) -> LintFinding:
-    held, working = (case, other) if "holdout" in case.tags else (other, case)
+    held, working = (case, other) if case.is_holdout else (other, case)
     problem = f"is in the holdout, but {relation} `{working.id}` in the working set."
     return _error("holdout_duplicate", [held, working], problem, "Tag both `holdout`, or remove one.")
 
@@ -122,7 +118,7 @@ def _near_duplicates(cases: CaseSet, distinct: Sequence[Case]) -> Iterator[LintF
     reported: set[tuple[int, bool]] = set()
     for first, second, share in near_duplicates(list(map(cases.text, distinct))):
         case, other = distinct[second], distinct[first]
-        key = second, _on_both_sides(case, other)
+        key = second, case.is_holdout != other.is_holdout
         if key not in reported and case.unit != other.unit and overlap(rest(case), rest(other)) >= NEAR:
             reported.add(key)
             problem = f"shares {share:.0%} of its words with `{other.id}`{', across the holdout' * key[1]}."
@@ -136,11 +132,11 @@ def duplicates(cases: CaseSet) -> Iterator[LintFinding]:
         groups.setdefault(tuple(normalise(as_text(case.get(name))) for name in cases.inputs), []).append(case)
     groups = {key: group for key, group in groups.items() if any(key)}
     for group in groups.values():
-        sides = {"holdout" in group[0].tags: group[0]}
+        sides = {group[0].is_holdout: group[0]}
         for index, case in enumerate(group[1:], 1):
             conflict = _conflict(cases, case, [group[0], *group[max(1, index - 20) : index]])
-            other_side = sides.get("holdout" not in case.tags)
-            sides.setdefault("holdout" in case.tags, case)
+            other_side = sides.get(not case.is_holdout)
+            sides.setdefault(case.is_holdout, case)
             if conflict:
                 yield conflict
             if other_side:
@@ -157,7 +153,7 @@ def stray_variants(cases: CaseSet) -> Iterator[LintFinding]:
         if not (original := by_id.get(case.unit)) or original.unit != original.id:
             problem = f"is a variant of `{case.unit}`, which is {'itself a variant' if original else 'not a case'}."
             yield _warning("stray_variant", case, problem, "Correct its `variant_of`.")
-        elif _on_both_sides(case, original):
+        elif case.is_holdout != original.is_holdout:
             yield _holdout_duplicate(case, original, "counts as one case with")
 
 # %% ../../nbs/api/curate/linting.ipynb #1c0cb9dc

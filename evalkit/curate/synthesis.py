@@ -270,7 +270,7 @@ def draft_from_features(
     """
     drafts = Drafts(cases := CaseSet(suite), scrubber=Scrubber(names) if scrub else None)
     about, features = _read_space(space, cases.text_column or "input")
-    writer, have = drafting_model(cases, model), [case for case in cases.cases if "holdout" not in case.tags]
+    writer, have = drafting_model(cases, model), [case for case in cases.cases if not case.is_holdout]
     source = "a feature space" if isinstance(space, Mapping) else cases.relative(space)
     for attempt in range(3):
         if drafts.problem or not (rows := pairwise(features, [*have, *drafts.cases])):

@@ -28,11 +28,11 @@ from evalkit.curate.spans import (
 )
 from ..data.documents import read_document
 from ..data.errors import InputError, Place, suggest
-from ..data.files import write_atomic
+from ..data.files import Row, write_atomic
 from ..data.markup import counted
 from ..data.personal import Replacement, Scrubber
-from ..data.stored.attempts import is_error
-from ..data.tables import Row, read_table
+from ..data.stored.samples import is_error
+from ..data.tables import read_table
 from ..data.values import as_number, as_text, as_truth, digest, fold, is_blank
 
 if TYPE_CHECKING:

@@ -18,7 +18,7 @@ from pydantic import Field, StringConstraints
 
 from .documents import MAX_DEPTH, Document, Strict, located
 from .errors import InputError, Place
-from .files import Row
+from .files import Row, beside_suite
 from .rewriting import Cells, Edits, rewrite
 from .secrets import redact
 from .tables import read_table
@@ -79,11 +79,12 @@ class Case(dict[str, Any]):
         ('7', {'message': 'Where is my order?'}, True)
     """
 
-    __slots__ = ("__dict__", "id", "place")  # `__dict__` is then made only when a cached property needs it
+    __slots__ = ("__dict__", "_file", "_line", "id")  # `__dict__` is made only when a cached property needs it
 
     def __init__(self, cells: Mapping[str, Any], place: Place | None = None) -> None:
         super().__init__(_nested(cells))
-        self.place = place
+        # Keeping a `Place` for each case would give the garbage collector twice as many objects to visit.
+        self._file, self._line = (place.file, place.line) if place else (None, None)
         self.id: str = as_text(dict.get(self, "id")).strip() or self.content_hash[:12]
         self["id"] = self.id
 
@@ -95,6 +96,11 @@ class Case(dict[str, Any]):
             return self[path]
         except KeyError:
             return default
+
+    @property
+    def place(self) -> Place | None:
+        """The file and line that it was read from, if it was."""
+        return None if self._file is None else Place(self._file, self._line)
 
     @property
     def content(self) -> dict[str, Any]:
@@ -120,6 +126,11 @@ class Case(dict[str, Any]):
     def needs_review(self) -> bool:
         """Whether it is a draft that no person has accepted yet."""
         return "needs_review" in map(fold, self.tags)
+
+    @property
+    def is_holdout(self) -> bool:
+        """Whether it is kept out of sight, so that nobody tunes on it."""
+        return "tags" in self and "holdout" in self.tags  # The first test spares most cases a cached set.
 
     @cached_property
     def must_pass(self) -> bool:
@@ -270,8 +281,7 @@ class Quarantined(Strict):
 
 def quarantine_path(suite_file: Path | str) -> Path:
     """`quarantine.jsonl` beside `suite.yaml`, and `NAME.quarantine.jsonl` beside a suite called `NAME.yaml`."""
-    file = Path(suite_file)
-    return file.with_name("quarantine.jsonl" if file.stem == "suite" else f"{file.stem}.quarantine.jsonl")
+    return beside_suite(Path(suite_file), "quarantine.jsonl")
 
 
 def _entry(row: Row) -> Quarantined:
@@ -304,9 +314,6 @@ def add_to_quarantine(suite_file: Path | str, case_id: str, owner: str, reason: 
 
 
 def remove_from_quarantine(suite_file: Path | str, case_ids: Iterable[str]) -> None:
-    """Let cases decide again. Those that are not in quarantine are ignored."""
-    ids = set(case_ids)
-    rewrite(
-        quarantine_path(suite_file),
-        lambda rows: Edits({n: None for n, entry in enumerate(map(_entry, rows)) if entry.case in ids}),
-    )
+    """End the quarantine of some cases. Those that are not in quarantine are ignored."""
+    ids, path = set(case_ids), quarantine_path(suite_file)
+    rewrite(path, lambda rows: Edits({n: None for n, entry in enumerate(map(_entry, rows)) if entry.case in ids}))

@@ -59,13 +59,8 @@ def listed(names: Sequence[str], most: int = 5) -> str:
 # %% ../../nbs/api/data/markup.ipynb #3626d453
 @cache
 def _environment() -> Environment:
-    environment = Environment(
-        loader=PackageLoader("evalkit"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    layout: dict[str, Any] = {"trim_blocks": True, "lstrip_blocks": True}
+    environment = Environment(loader=PackageLoader("evalkit"), autoescape=True, undefined=StrictUndefined, **layout)
     filters = (percent, signed, dollars, counted, first_few, listed, shorten)
     environment.filters.update({function.__name__: function for function in filters}, text=as_text)
     return environment

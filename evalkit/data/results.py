@@ -227,10 +227,8 @@ def _sample(line: dict[str, Any]) -> Sample:
         name: _bare_score(values[name], rest["passed"]) if rest.keys() == {"passed"} else rest | {"value": values[name]}
         for name, rest in line["checks"].items()
     }
-    output = None if text is None else line | {"text": text}
-    sample: Sample = _adapter(Sample).validate_python(
-        line | {"output": output, "scores": scores, "passed": line["passed"]}
-    )
+    line.update(output=None if text is None else line | {"text": text}, scores=scores, passed=line["passed"])
+    sample: Sample = _adapter(Sample).validate_python(line)
     return sample
 
 

@@ -140,15 +140,10 @@ def _yaml(text: str, rows: Sequence[Row], edits: Edits, path: Path) -> str:
 def _json(text: str, rows: Sequence[Row], edits: Edits, path: Path) -> str:
     text = text if rows else "[\n]\n"
     if text[opening := _depth(text)] == "{":
-        holds_rows = (
-            at for value, at, _ in json_children(text, opening) if isinstance(value, list) and rows[0].cells in value
-        )
-        opening = next(holds_rows)
-    items = [
-        (start, end)
-        for cells, start, end in json_children(text, opening)
-        if cells and not all(map(is_blank, cells.values()))
-    ]
+        members = json_children(text, opening)
+        opening = next(at for value, at, _ in members if isinstance(value, list) and rows[0].cells in value)
+    children = json_children(text, opening)
+    items = [(start, end) for cells, start, end in children if cells and not all(map(is_blank, cells.values()))]
     gap = re.sub(r"\S.*", "", text[opening + 1 : items[0][0]], flags=re.DOTALL) if items else "\n  "
     step = re.match(r"\{\r?\n([ \t]+)", text[items[0][0] :]) if items else None
 

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Line', 'from_header', 'csv_cell', 'csv_line', 'read_csv_text', 'csv_lines', 'find_separator', 'record_rows',
-           'read_table', 'Row']
+           'read_table']
 
 # %% ../../nbs/api/data/tables.ipynb #0227c371
 import csv
@@ -25,9 +25,6 @@ from .documents import json_children, parse_json, read_document
 from .errors import InputError, Place
 from .files import MAX_FILE_BYTES, Row, read_text, readable
 from .values import as_text, fold, is_blank, plain
-
-# %% ../../nbs/api/data/tables.ipynb #9e9b26bd
-_all_ = ["Row"]
 
 # %% ../../nbs/api/data/tables.ipynb #70e7a423
 Line = tuple[int, Sequence[Any]]

@@ -87,9 +87,8 @@ def as_list(value: Any, split: bool = False) -> list[Any]:
     return [item for item in (value if isinstance(value, list) else [value]) if not is_blank(item)]
 
 # %% ../../nbs/api/data/values.ipynb #3580e15b
-_TRUTHS = dict.fromkeys(("true", "yes", "y", "1", "1.0", "pass", "passed"), True) | dict.fromkeys(
-    ("false", "no", "n", "0", "0.0", "fail", "failed"), False
-)
+_TRUTHS = dict.fromkeys(("true", "yes", "y", "1", "1.0", "pass", "passed"), True)
+_TRUTHS |= dict.fromkeys(("false", "no", "n", "0", "0.0", "fail", "failed"), False)
 
 
 def as_truth(value: Any) -> bool | None:

@@ -203,15 +203,11 @@ class Source:
     @cached_property
     def holdout_ids(self) -> frozenset[str]:
         """The ids of the suite's holdout cases."""
-        return frozenset(case.id for case in (self.suite.every_case if self.suite else ()) if _is_holdout(case))
+        return frozenset(case.id for case in (self.suite.every_case if self.suite else ()) if case.is_holdout)
 
     def allows(self, case: Case) -> bool:
         """Whether a widget may show the case."""
-        return not (_is_holdout(case) or (self.holdout_ids and {case.id, case.unit} & self.holdout_ids))
-
-
-def _is_holdout(case: Case) -> bool:
-    return "tags" in case and "holdout" in case.tags
+        return not (case.is_holdout or (self.holdout_ids and {case.id, case.unit} & self.holdout_ids))
 
 # %% ../../nbs/api/lab/entries.ipynb #2f55556e
 def _read(path: Path) -> Mapping[str, Run] | Iterator[Row]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..data.errors import InputError, Place
-from ..data.files import append_records, read_journal
+from ..data.files import append_records, beside_suite, read_journal
 from ..engine.suite import Suite
 from ..judges.labels import Item
 
@@ -119,5 +119,4 @@ class Notes:
 # %% ../../nbs/api/lab/notes.ipynb #1072c347
 def notes_path(suite: Suite | None) -> Path:
     """`notes.jsonl` beside `suite.yaml` or in the working directory, and `NAME.notes.jsonl` beside `NAME.yaml`."""
-    file = (suite.document.path if suite else None) or Path("suite.yaml")
-    return file.with_name("notes.jsonl" if file.stem == "suite" else f"{file.stem}.notes.jsonl")
+    return beside_suite((suite.document.path if suite else None) or Path("suite.yaml"), "notes.jsonl")

@@ -17,6 +17,7 @@ from string import Template
 from typing import Any
 
 from ..data.errors import InputError
+from ..data.files import beside_suite
 from ..engine.suite import Suite
 
 # %% ../../nbs/api/lab/starter.ipynb #ceed2121
@@ -54,7 +55,7 @@ def write_starter(suite: Suite) -> Path:
     """The suite's analysis notebook, which is written if it does not exist."""
     if not (file := suite.document.path):
         raise InputError("a starter notebook needs a suite that is in a file.")
-    path = file.with_name("analysis.ipynb" if file.stem == "suite" else f"{file.stem}.analysis.ipynb")
+    path = beside_suite(file, "analysis.ipynb")
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
     notebook = {"cells": _cells(suite, file), "metadata": {"kernelspec": kernel}, "nbformat": 4, "nbformat_minor": 5}
     try:

@@ -16,7 +16,7 @@ from ..documents import read_document
 from ..errors import InputError, suggest
 from ..files import Row
 from ..results import Results, read_results
-from .attempts import StoredResults, known_columns, read_score_table, to_results
+from .samples import StoredResults, known_columns, read_score_table, to_results
 from .tools import read_deepeval, read_inspect, read_promptfoo, read_pydantic_evals, unpack_eval
 from ..tables import read_table
 from ..values import as_text, shorten

@@ -21,7 +21,7 @@ from ..errors import InputError
 from ..files import MAX_FILE_BYTES, readable
 from ..outputs import Output, Passage, Tokens, ToolCall
 from ..results import Score
-from .attempts import StoredResults, StoredSample, graded, metadata_columns, stored_output
+from .samples import StoredResults, StoredSample, graded, metadata_columns, stored_output
 from ..values import as_text, shorten
 
 # %% ../../../nbs/api/data/stored/tools.ipynb #736bb134
@@ -190,14 +190,12 @@ def _inspect_sample(sample: Mapping[str, Any], model: str) -> StoredSample:
     asked = sample["input"]
     if isinstance(asked, list):
         asked = [{"role": turn["role"], "content": _inspect_text(turn["content"], sample)} for turn in asked]
+    else:
+        asked = _inspect_text(asked, sample)
     error = sample.get("error") and (sample["error"].get("message") or "Inspect reported an error.")
     return StoredSample(
         name=as_text(sample["id"]),
-        about=metadata_columns(sample.get("metadata"))
-        | {
-            "input": asked if isinstance(asked, list) else _inspect_text(asked, sample),
-            "expected": sample.get("target"),
-        },
+        about=metadata_columns(sample.get("metadata")) | {"input": asked, "expected": sample.get("target")},
         output=_inspect_output(sample),
         scores=dict(_inspect_scores(sample.get("scores") or {})),
         error=error or ("The sample was invalidated in Inspect." if sample.get("invalidation") else None),
@@ -243,10 +241,8 @@ def _pydantic_scores(case: Mapping[str, Any]) -> dict[str, Score]:
     for name, result in (case.get("assertions") or {}).items():
         scores[name] = Score.of(result["value"], as_text(result.get("reason")))
     for name, result in (case.get("scores") or {}).items():
-        reason = as_text(result.get("reason"))
-        scores[name] = (
-            Score.unmeasured("it is not a number") if result["value"] is None else graded(result["value"], reason)
-        )
+        value, reason = result["value"], as_text(result.get("reason"))
+        scores[name] = Score.unmeasured("it is not a number") if value is None else graded(value, reason)
     for failure in case.get("evaluator_failures") or ():
         scores.setdefault(failure["name"], Score.unmeasured(failure["error_message"]))
     return scores
