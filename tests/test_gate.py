@@ -147,7 +147,7 @@ def test_errors_cannot_hide_a_drop_in_one_segment():
     assert lead(gate(suite, failing(), raising(Unmeasured("down"), lambda n: n < 18))) == ("HOLD", "segment")
 
 
-def test_a_relapse_is_confirmed_on_fresh_samples():
+def test_a_regression_is_confirmed_on_fresh_samples():
     decision = gate(suite_of(columns=first_is_vital), failing(), failing(lambda n: n == 0))
     assert lead(decision) == ("ROLLBACK", "must_pass") and "8 of 8 fresh" in decision.reasons[0].message
     assert Counter(s.extra for s in decision.candidate.samples if s.case_id == "c0") == {False: 6, True: 8}

@@ -124,7 +124,7 @@ class MustPass(Rule):
         if in_hand:
             message += " No fresh samples could be taken to confirm it."
         elif suspect.verdict == Verdict.HOLD:
-            message += " Too few samples could be measured to tell whether that is a relapse."
+            message += " Too few samples could be measured to tell whether that is a regression."
         return Reason(rule, case, message, suspect.verdict, (case,))
 
     def wants(self) -> Iterator[Want]:
