@@ -11,13 +11,12 @@ from hypothesis import strategies as st
 
 from evalkit import InputError, Suite
 from evalkit.data.cases import (
-    accept_cases,
+    accepted,
     add_to_quarantine,
     append_cases,
     edit_cases,
     load_cases,
     read_quarantine,
-    remove_cases,
     remove_from_quarantine,
 )
 from evalkit.data.rewriting import export_rows
@@ -48,7 +47,7 @@ def test_other_rows_keep_their_bytes(write, name):
     text = path.read_bytes().decode()
     assert text.startswith(before) and text.rstrip().endswith(after.rstrip())
     assert load_cases(path)[1]["q"] == 'new, "quoted"\nline'
-    remove_cases(path, ["b"])
+    edit_cases(path, {"b": None})
     assert path.read_bytes().decode().rstrip() == (before + after).rstrip()
 
 
@@ -57,7 +56,7 @@ def test_appended_cases_read_back(write, name):
     path = write(name, "".join(FILES[name])) if name in FILES else Path(name)
     old = [case.content_hash for case in load_cases(path)] if name in FILES else []
     append_cases(path, [{"id": "n", "q": "007", "input": {"text": "a;b,c"}, "tags": ["needs_review", "x"]}])
-    accept_cases(path, ["n"], {"input.text": "changed"})
+    edit_cases(path, {"n": lambda case: accepted(case, {"input.text": "changed"})})
     *others, new = load_cases(path)
     assert [case.content_hash for case in others] == old
     assert (new["q"], new["input.text"], new.tags) == ("007", "changed", {"x"})

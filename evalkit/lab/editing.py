@@ -20,14 +20,13 @@ import yaml
 
 from evalkit.data.cases import (
     Case,
-    accept_cases,
+    accepted,
     add_to_quarantine,
     append_cases,
     edit_cases,
     file_of,
     load_cases,
     read_quarantine,
-    remove_cases,
     remove_from_quarantine,
 )
 from ..data.documents import read_document
@@ -247,7 +246,7 @@ class DraftReview(Panel):
         case = self.case
         if self.suite:
             require_usable(self.suite, case)
-        accept_cases(file_of(case), [case.id])
+        edit_cases(file_of(case), {case.id: lambda on_disk: accepted(on_disk, {})})
         self._record("accept", {"tags": case["tags"]})
         self._load()
         return f"Accepted {shorten(case.id)}: it joins the gate."
@@ -262,7 +261,7 @@ class DraftReview(Panel):
     def on_reject(self) -> str:
         case = self.case
         self._record("reject", case)
-        remove_cases(file_of(case), [case.id])
+        edit_cases(file_of(case), {case.id: None})
         self._load()
         return f"Rejected {shorten(case.id)}."
 
