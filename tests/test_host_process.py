@@ -235,3 +235,17 @@ def test_a_target_whose_modules_clash_with_none_runs_in_this_process(write, monk
     write("b/shop_app.py", "import os\ndef answer(case): return os.getpid()")
     suite = Suite(cases=[{"expected": os.getpid()}], checks=["equals"], samples=1)
     assert run(suite, {"python": "b/shop_app.py:answer"}).pass_rate.value == 1
+
+
+def test_runs_in_two_threads_each_get_their_own_module(write):
+    for days in (30, 60):
+        write(f"v{days}/shop_days.py", f"DAYS = {days}")
+        body = "    time.sleep(0.3)\n    import shop_days\n    return shop_days.DAYS"
+        write(f"v{days}/app.py", f"import time\ndef answer(case):\n{body}")
+
+    def answer(days):
+        suite = Suite(cases=[{"expected": 30}], checks=["equals"], samples=1)
+        return run(suite, {"python": f"v{days}/app.py:answer"}).samples[0].output.text
+
+    with unchanged_host(), ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(answer, [30, 60])) == ["30", "60"]

@@ -40,7 +40,7 @@ from evalkit.targets.user_code import (
     FunctionReference,
     UserImports,
     call_user,
-    clashing_modules,
+    claim_folder,
     forget_files,
     function_name,
     load_function,
@@ -311,6 +311,6 @@ def isolate(arms: Mapping[str, Target]) -> dict[str, Target]:
     named = {arm: t for arm, t in arms.items() if isinstance(t, FunctionTarget) and t.code_reference}
     folders = {t._location[0].parent for t in named.values()}
     here = {arm: t for arm, t in named.items() if type(t) is FunctionTarget}
-    if here and (len(folders) > 1 or clashing_modules(*folders)):
+    if here and (len(folders) > 1 or not claim_folder(*folders)):
         return {**arms, **{arm: IsolatedTarget(**t.given()) for arm, t in here.items()}}
     return dict(arms)

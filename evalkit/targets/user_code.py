@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['T', 'USER_MODULE', 'FunctionReference', 'wait_for', 'call_user', 'stamp', 'UserImports', 'load_module',
-           'forget_files', 'clashing_modules', 'function_reference', 'function_name', 'load_function']
+           'forget_files', 'clashing_modules', 'claim_folder', 'function_reference', 'function_name', 'load_function']
 
 # %% ../../nbs/api/targets/user_code.ipynb #abac6970
 import asyncio
@@ -283,6 +283,14 @@ def _is_elsewhere(name: str, folder: Path) -> bool:
     places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
     in_use = (place for place in places if place and (name in sys.modules or not _is_installed(place)))
     return any(Path(place).parent.resolve() != folder for place in in_use)
+
+# %% ../../nbs/api/targets/user_code.ipynb #1f1eed00
+def claim_folder(folder: Path) -> bool:
+    """Put `folder` on the path for the current `UserImports` block, unless its modules clash. Says whether it did."""
+    with UserImports() as host, UserImports._lock:
+        if is_free := not clashing_modules(folder):
+            host.add_path([str(folder.resolve())])
+        return is_free
 
 # %% ../../nbs/api/targets/user_code.ipynb #fd97b809
 def function_reference(value: Any) -> Any:
