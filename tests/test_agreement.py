@@ -117,5 +117,5 @@ def test_a_judge_that_errs_at_random_is_seldom_said_to_lean_though_long_outputs_
     for _ in range(200):
         lengths = chance.integers(10, 500, 100)
         human = chance.random(100) < lengths / 500
-        alarms.append(length_bias(lengths, human, human ^ (chance.random(100) < 0.2)).shown)
+        alarms.append(length_bias(lengths, human, human ^ (chance.random(100) < 0.2)).significant)
     assert np.mean(alarms) <= 0.07

@@ -34,8 +34,9 @@ def test_a_function_describes_each_argument(name):
 
 
 @pytest.mark.parametrize("name", CALLED)
-def test_its_example_runs_as_written(name, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_its_example_runs_as_written(name, monkeypatch):
+    monkeypatch.setattr("evalkit.checks.custom.NAMED_CHECKS", known := {})  # An example may define a check.
+    monkeypatch.setattr("evalkit.checks.registry.NAMED_CHECKS", known)
     matplotlib.use("agg")
     example = doctest.DocTestParser().get_doctest(inspect.getdoc(resolve_name(name)), {}, name, None, None)
     failed, attempted = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example)

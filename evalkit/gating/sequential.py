@@ -6,7 +6,7 @@
 __all__ = ['MOST_AHEAD', 'NEARLY_ALL', 'Allocation', 'batches', 'SequentialSampler']
 
 # %% ../../nbs/api/gating/sequential.ipynb #7ac78a83
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import sqrt
 
@@ -44,8 +44,10 @@ class Allocation:
         """The allocation with at least these planned samples."""
         return replace(self, planned=np.maximum(self.planned, planned), followed=np.maximum(self.followed, planned))
 
-    def granting(self, wants: Iterable[Want]) -> "Allocation":
+    def granting(self, wants: Sequence[Want]) -> "Allocation":
         """The allocation with at least the samples that the rules want."""
+        if not wants:
+            return self
         planned, confirming = self.planned.copy(), self.confirming.copy()
         for want in wants:
             for totals, samples in zip(confirming if want.confirming else planned, want.samples, strict=True):
@@ -122,7 +124,7 @@ def _sample(design: Design, allocation: Allocation) -> Generator[Allocation, Evi
         if allocation.planned[CANDIDATE].min() >= design.samples:
             interims = interims[-1:]
         if seen:
-            allocation = allocation.granting(want for want in _wants(seen) if want.confirming)
+            allocation = allocation.granting([want for want in _wants(seen) if want.confirming])
             allocation = _following_up(design, allocation, seen.evidence, interims[0])
         allocation = _working_ahead(design, allocation, interims, seen)
         allocation, evidence = yield from _take(design, allocation, interim := interims.pop(0))

@@ -56,9 +56,14 @@ class NonInferiority:
 
     pairs: Pairs
     interim: Interim  # with its thresholds adapted
-    noise: float | None  # the variance between samples of one case, where there are repeats
+    evidence: Evidence
     margin: float
     clearance: float  # the score statistic against a drop of `margin`, in the worst case
+
+    @cached_property
+    def noise(self) -> float | None:
+        """The variance between samples of one case, where there are repeats."""
+        return self.evidence.noise(self.pairs.slice.cases)
 
     @property
     def verdict(self) -> Verdict:
@@ -83,7 +88,7 @@ def non_inferiority(design: Design, evidence: Evidence, interim: Interim) -> Non
     clearance = score_z(pairs.d, -limit)
     if pairs.worst is not pairs.d:
         clearance = min(clearance, score_z(pairs.worst, -limit))
-    return NonInferiority(pairs, interim, evidence.noise(cases), limit, clearance)
+    return NonInferiority(pairs, interim, evidence, limit, clearance)
 
 # %% ../../../nbs/api/gating/rules/overall.ipynb #6822760d
 REACH = 2.5  # standard errors

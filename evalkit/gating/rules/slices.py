@@ -73,9 +73,16 @@ class Slices(Rule):
     order, drift_sensitive = 70, True
 
     @cached_property
+    def _share(self) -> float:
+        return FALSE_ALARMS / max(sum(map(can_block, self.design.slices)), 1)
+
+    def _test(self, slice_: Slice) -> SliceResult:
+        return _test_slice(self.design, self.evidence, slice_, self._share)
+
+    @cached_property
     def results(self) -> list[SliceResult]:
-        share = FALSE_ALARMS / max(sum(map(can_block, self.design.slices)), 1)
-        return [_test_slice(self.design, self.evidence, slice_, share) for slice_ in self.design.slices]
+        """The tests of the slices that can block. The others are needed only for the figures, at the end."""
+        return [self._test(slice_) for slice_ in self.design.slices if can_block(slice_)]
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -85,7 +92,9 @@ class Slices(Rule):
     def changes(self) -> dict[SliceResult, Change]:
         """The change in each slice that has a case measured on both arms."""
         changes, intervals = {}, dict[tuple[bytes, float], tuple[float, float]]()
-        for result in (result for result in self.results if len(result.pairs.d)):
+        done = {result.pairs.slice: result for result in self.results}
+        results = (done.get(slice_) or self._test(slice_) for slice_ in self.design.slices)
+        for result in (result for result in results if len(result.pairs.d)):
             slice_, key = result.pairs.slice, (np.sort(result.pairs.d).tobytes(), result.z)
             if key not in intervals:  # many small segments are alike
                 intervals[key] = paired_interval(result.pairs.d, result.z, result.z)
