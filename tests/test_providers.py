@@ -90,3 +90,12 @@ def test_keys_that_select_two_kinds_or_none_are_refused():
 def test_a_provider_cannot_inherit_the_key_or_the_address_of_openai(line):
     done = subprocess.run([sys.executable, "-c", PROVIDER.replace(line, "")], capture_output=True, text=True)
     assert "AcmeTarget must set `api_key_env` and `url_variable`" in done.stderr
+
+
+def test_a_class_from_elsewhere_does_not_take_the_place_of_a_built_in_target(with_provider):
+    assert with_provider(
+        "from evalkit.targets.loading import to_target\n"
+        "from evalkit.targets.model import ModelTarget\n"
+        "class Mine(ModelTarget): selected_by = {'model': ...}\n"
+        "print(type(to_target({'model': 'any'})).__name__)"
+    ) == ["ModelTarget"]

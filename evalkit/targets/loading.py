@@ -30,7 +30,8 @@ def target_kinds() -> dict[str, type[Target]]:
         import_module(f"evalkit.targets.{module.name}")
     kinds = {
         ".".join(key if value is ... else value for key, value in kind.selected_by.items()): kind
-        for kind in _descendants(Target)
+        # A class from elsewhere, such as a notebook's, never takes the place of a built-in one.
+        for kind in sorted(_descendants(Target), key=lambda kind: kind.__module__.startswith("evalkit.targets."))
         if "selected_by" in vars(kind)
     }
     return dict(sorted(kinds.items()))
